@@ -1,0 +1,1 @@
+//! The workflow graph: its text form, validation and explanation.

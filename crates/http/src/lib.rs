@@ -1,0 +1,1 @@
+//! The libcurl event loop, egress policy and request signing.

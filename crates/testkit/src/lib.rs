@@ -1,0 +1,1 @@
+//! Throwaway PostgreSQL clusters and a misbehaving HTTP server.

@@ -1,0 +1,1 @@
+//! Durable workflows and asynchronous HTTP for PostgreSQL.
