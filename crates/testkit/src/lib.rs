@@ -1,1 +1,3 @@
 //! Throwaway PostgreSQL clusters and a misbehaving HTTP server.
+
+pub mod http;
