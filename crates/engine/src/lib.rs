@@ -1,1 +1,14 @@
 //! The workflow state machine, templating and time arithmetic.
+
+mod failure;
+mod http;
+mod rows;
+mod value;
+
+pub use failure::{Failure, HttpFailure};
+pub use http::{HttpBody, HttpCall, Part, http_value};
+pub use rows::{Column, ColumnKind, Rows};
+pub use value::Value;
+
+/// An instant, in microseconds since the Unix epoch.
+pub type Micros = i64;

@@ -1,1 +1,18 @@
 //! The workflow graph: its text form, validation and explanation.
+
+mod error;
+mod graph;
+mod node;
+mod status;
+
+pub use error::GraphError;
+pub use graph::Graph;
+pub use node::{Condition, ForEach, Http, HttpPayload, Kind, Node, NodeId, PartTemplate, RetryPolicy, Sleep};
+pub use status::StatusSet;
+
+/// How deep nodes may nest. The root is at depth 0, and a sequence of any length is one level.
+pub const MAX_DEPTH: usize = 256;
+/// How many nodes a graph may have. A sequence of `n` steps has `2n - 1`.
+pub const MAX_NODES: usize = 100_000;
+/// How long a graph's text may be, in bytes.
+pub const MAX_TEXT_BYTES: usize = 64 << 20;

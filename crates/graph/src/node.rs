@@ -1,0 +1,222 @@
+//! The nodes of a graph. Durations and instants are microseconds.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{GraphError, StatusSet};
+
+/// A node's place in preorder, with children in the order of [`Kind::children`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct NodeId(pub u32);
+
+impl NodeId {
+    pub const ROOT: Self = Self(0);
+
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+impl fmt::Display for NodeId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:08x}", self.0)
+    }
+}
+
+impl FromStr for NodeId {
+    type Err = GraphError;
+
+    fn from_str(text: &str) -> Result<Self, GraphError> {
+        let is_id = text.len() == 8 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+        u32::from_str_radix(text, 16).ok().filter(|_| is_id).map(Self).ok_or_else(|| {
+            GraphError::Argument(format!("Invalid node id '{text}': expected 8 hexadecimal digits"))
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Node {
+    pub kind: Kind,
+    /// The name that the node's result is bound to.
+    pub name: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Kind {
+    Sql {
+        query: String,
+    },
+    Then {
+        first: NodeId,
+        second: NodeId,
+    },
+    /// Two branches or more.
+    Join {
+        branches: Vec<NodeId>,
+    },
+    Race {
+        left: NodeId,
+        right: NodeId,
+    },
+    If {
+        condition: Condition,
+        then_branch: NodeId,
+        else_branch: NodeId,
+    },
+    Loop {
+        body: NodeId,
+        condition: Option<NodeId>,
+        continue_on_failure: bool,
+    },
+    Break {
+        value: Option<String>,
+    },
+    Sleep(Sleep),
+    WaitSchedule {
+        cron: String,
+    },
+    Signal {
+        name: String,
+        timeout_seconds: Option<u32>,
+    },
+    Http(Box<Http>),
+    Retry {
+        step: NodeId,
+        policy: Box<RetryPolicy>,
+    },
+    Expect {
+        step: NodeId,
+        statuses: StatusSet,
+    },
+    Timeout {
+        step: NodeId,
+        after: i64,
+    },
+    Catch {
+        step: NodeId,
+        handler: NodeId,
+    },
+    Fail {
+        message: String,
+    },
+    WithUndo {
+        step: NodeId,
+        undo: NodeId,
+    },
+    ForEach(Box<ForEach>),
+    /// `input` is a JSON template.
+    Call {
+        name: String,
+        input: Option<String>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Condition {
+    Graph(NodeId),
+    /// `df.if_rows`: the name of a result.
+    HasRows(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Sleep {
+    /// Not negative, but possibly too many to count in microseconds.
+    Seconds(i64),
+    For(i64),
+    /// Since the Unix epoch.
+    Until(i64),
+}
+
+/// A request before substitution.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Http {
+    pub url: String,
+    /// In upper case.
+    pub method: String,
+    pub headers: Vec<(String, String)>,
+    pub payload: HttpPayload,
+    pub timeout_seconds: u32,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum HttpPayload {
+    None,
+    Body(String),
+    Multipart(Vec<PartTemplate>),
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct PartTemplate {
+    pub name: String,
+    pub filename: Option<String>,
+    pub content_type: Option<String>,
+    pub data_b64: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct RetryPolicy {
+    /// At least 1, counting the first.
+    pub max_attempts: u32,
+    pub delay: i64,
+    /// Finite and at least 1.
+    pub backoff: f64,
+    pub max_delay: i64,
+    /// Five-character codes and two-character classes, in upper case.
+    pub sqlstates: Option<Vec<String>>,
+    pub statuses: Option<StatusSet>,
+}
+
+impl RetryPolicy {
+    /// Whether a failure is one to retry: any with no filter, else one that either filter lists.
+    pub fn covers(&self, sqlstate: &str, status: Option<u16>) -> bool {
+        let unfiltered = self.sqlstates.is_none() && self.statuses.is_none();
+        unfiltered
+            || self.sqlstates.iter().flatten().any(|code| sqlstate.starts_with(code))
+            || self.statuses.as_ref().zip(status).is_some_and(|(set, status)| set.contains(status))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ForEach {
+    /// A result's name, or a path into one such as `input.orders`.
+    pub source: String,
+    pub item: String,
+    pub body: NodeId,
+    /// At least 1.
+    pub concurrency: u32,
+    pub collect_failures: bool,
+    pub keep_results: bool,
+}
+
+impl Kind {
+    /// The children, in the order in which they can first run.
+    pub fn children(&self) -> Vec<NodeId> {
+        match self {
+            Self::Join { branches } => branches.clone(),
+            Self::If { condition: Condition::Graph(condition), then_branch, else_branch } => {
+                vec![*condition, *then_branch, *else_branch]
+            }
+            Self::Then { first: a, second: b }
+            | Self::Race { left: a, right: b }
+            | Self::If { then_branch: a, else_branch: b, .. }
+            | Self::Loop { body: a, condition: Some(b), .. }
+            | Self::Catch { step: a, handler: b }
+            | Self::WithUndo { step: a, undo: b } => vec![*a, *b],
+            Self::Loop { body: step, .. }
+            | Self::Retry { step, .. }
+            | Self::Expect { step, .. }
+            | Self::Timeout { step, .. } => vec![*step],
+            Self::ForEach(each) => vec![each.body],
+            Self::Sql { .. }
+            | Self::Break { .. }
+            | Self::Sleep(_)
+            | Self::WaitSchedule { .. }
+            | Self::Signal { .. }
+            | Self::Http(_)
+            | Self::Fail { .. }
+            | Self::Call { .. } => Vec::new(),
+        }
+    }
+}
