@@ -1,3 +1,13 @@
 //! Throwaway PostgreSQL clusters and a misbehaving HTTP server.
 
 pub mod http;
+
+mod cluster;
+mod session;
+mod wait;
+
+pub use cluster::{Builder, Cluster, other_major, staged};
+pub use outlast_cluster::process::{self, Signal};
+pub use outlast_cluster::{Installation, Profile, SUPERUSER, checkout_root};
+pub use session::{Session, SqlError, ident, literal};
+pub use wait::{DEADLINE, wait_for, wait_until};

@@ -1,0 +1,140 @@
+//! Building the extension and putting its files in place.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use outlast_cluster::{Installation, Profile, Stage, cache_dir, files, process};
+
+use crate::shell::{self, run, say};
+
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+pub const MAJORS: [u32; 4] = [15, 16, 17, 18];
+
+/// A cargo command whose features and environment select `server`.
+///
+/// Each major version is a feature of pgrx, so cargo keeps their bindings side by side.
+pub fn cargo_for(subcommand: &str, server: &Installation, fault_points: bool) -> Result<Command> {
+    ensure!(MAJORS.contains(&server.major), "pg_outlast needs PostgreSQL 15 to 18, not {}", server.version);
+    let mut cargo = shell::cargo(subcommand);
+    cargo.args(["--no-default-features", "--features", &format!("pg_outlast/pg{}", server.major)]);
+    if fault_points {
+        cargo.args(["--features", "pg_outlast/fault-points"]);
+    }
+    cargo.env("PGRX_PG_CONFIG_PATH", pg_config_for_pgrx(server)?);
+    Ok(cargo)
+}
+
+/// conda-forge's headers include `<xlocale.h>`, which glibc dropped, so a wrapper adds one to `--cppflags`.
+/// Doing it through CFLAGS would make cargo rebuild every C dependency whenever the server changes.
+fn pg_config_for_pgrx(server: &Installation) -> Result<PathBuf> {
+    let headers = process::output(Command::new(&server.pg_config).arg("--includedir-server"))?;
+    let config = String::from_utf8(read(&Path::new(headers.trim_end()).join("pg_config.h"))?)?;
+    let wants_xlocale = config.lines().any(|line| line.starts_with("#define") && line.contains("XLOCALE"));
+    if !(wants_xlocale && cfg!(target_os = "linux")) {
+        return Ok(server.pg_config.clone());
+    }
+    let dir = under(&cache_dir()?.join("xlocale"), &server.bindir);
+    files::create_dirs(&dir)?;
+    files::replace(&dir.join("xlocale.h"), b"#include <locale.h>\n", 0o644)?;
+    let script = format!(
+        r#"#!/bin/sh
+[ "$*" = --cppflags ] && printf '%s ' "-I'{}'"
+exec '{}/pg_config' "$@"
+"#,
+        dir.display(),
+        server.bindir.display()
+    );
+    files::replace(&dir.join("pg_config"), script.as_bytes(), 0o755)?;
+    Ok(dir.join("pg_config"))
+}
+
+/// Builds the library and returns its path.
+pub fn build(server: &Installation, profile: Profile) -> Result<PathBuf> {
+    let mut cargo = cargo_for("build", server, profile == Profile::Debug)?;
+    cargo.args(["--package", "pg_outlast"]);
+    if profile == Profile::Release {
+        cargo.args(["--release", "--locked"]);
+    }
+    run(&mut cargo)?;
+    Ok(shell::target_dir()
+        .join(profile.name())
+        .join(format!("libpg_outlast{}", std::env::consts::DLL_SUFFIX)))
+}
+
+/// Builds the extension into this checkout's copy of `server`, and returns that copy.
+pub fn stage(server: &Installation, profile: Profile) -> Result<Installation> {
+    let library = build(server, profile)?;
+    let copy = Stage::locate(server.major, profile)?.prepare(server)?;
+    install(&library, &copy, Path::new("/"))?;
+    say(format!("Staged the {} build for {}", profile.name(), server.version));
+    Ok(copy)
+}
+
+/// Writes the extension's files into `server`'s directories under `root`, in place of any earlier ones.
+pub fn install(library: &Path, server: &Installation, root: &Path) -> Result<Vec<PathBuf>> {
+    let share = under(root, &server.extension_dir());
+    let mut wanted = vec![
+        (under(root, &server.pkglibdir).join("pg_outlast.so"), read(library)?, 0o755),
+        (share.join(format!("pg_outlast--{VERSION}.sql")), install_script()?, 0o644),
+    ];
+    for script in scripts_in("sql/upgrade")? {
+        wanted.push((share.join(script.file_name().unwrap_or_default()), read(&script)?, 0o644));
+    }
+    // The control file makes the extension visible, so it comes last.
+    wanted.push((share.join("pg_outlast.control"), read(Path::new("pg_outlast.control"))?, 0o644));
+
+    for (path, contents, mode) in &wanted {
+        files::create_dirs(&path.with_file_name(""))?;
+        files::replace(path, contents, *mode)?;
+    }
+    let written: Vec<_> = wanted.into_iter().map(|(path, ..)| path).collect();
+    for stale in installed_files(server, root).iter().filter(|path| !written.contains(path)) {
+        fs::remove_file(stale).with_context(|| format!("could not remove {}", stale.display()))?;
+    }
+    Ok(written)
+}
+
+/// The files of any version of the extension in `server`'s directories under `root`.
+pub fn installed_files(server: &Installation, root: &Path) -> Vec<PathBuf> {
+    let dirs = [under(root, &server.pkglibdir), under(root, &server.extension_dir())];
+    let is_ours = |name: &str| {
+        matches!(name, "pg_outlast.so" | "pg_outlast.control")
+            || name.starts_with("pg_outlast--") && name.ends_with(".sql")
+    };
+    let entries = dirs.iter().flat_map(fs::read_dir).flatten().flatten();
+    entries
+        .filter(|entry| entry.file_name().to_str().is_some_and(is_ours))
+        .map(|entry| entry.path())
+        .collect()
+}
+
+/// The files `sql/*.sql`, in name order.
+pub fn install_script() -> Result<Vec<u8>> {
+    let mut script = b"\\echo Use \"CREATE EXTENSION pg_outlast\" to load this file. \\quit\n".to_vec();
+    for part in scripts_in("sql")? {
+        script.push(b'\n');
+        script.extend(read(&part)?);
+    }
+    Ok(script)
+}
+
+pub fn scripts_in(dir: &str) -> Result<Vec<PathBuf>> {
+    if !Path::new(dir).exists() {
+        return Ok(Vec::new());
+    }
+    let mut scripts = fs::read_dir(dir)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
+    scripts.retain(|path| path.extension().is_some_and(|extension| extension == "sql"));
+    scripts.sort();
+    Ok(scripts)
+}
+
+/// The absolute `path`, moved under `root` as DESTDIR does.
+pub fn under(root: &Path, path: &Path) -> PathBuf {
+    root.join(path.strip_prefix("/").unwrap_or(path))
+}
+
+pub fn read(path: &Path) -> Result<Vec<u8>> {
+    fs::read(path).with_context(|| format!("could not read {}", path.display()))
+}

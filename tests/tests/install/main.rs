@@ -1,0 +1,3 @@
+//! What gets installed, and the throwaway clusters that every other test stands on.
+
+mod clusters;
