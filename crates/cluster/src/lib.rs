@@ -17,4 +17,4 @@ pub use error::{Error, Result};
 pub use files::cache_dir;
 pub use installation::{Installation, chosen_pg_config};
 pub use server::{SUPERUSER, Server, Shutdown, random_password};
-pub use stage::{Profile, Stage, checkout_root};
+pub use stage::{Profile, Stage, checkout_root, upgrade_partner};

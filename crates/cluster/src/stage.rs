@@ -34,6 +34,11 @@ pub fn checkout_root() -> Result<PathBuf> {
     dirs.find(is_root).map(Path::to_owned).ok_or(Error::NoCheckout)
 }
 
+/// The second PostgreSQL that `make test` stages, so that pg_upgrade can be tested.
+pub fn upgrade_partner(major: u32) -> u32 {
+    if major == 18 { 15 } else { 18 }
+}
+
 /// There is one for each checkout, major version and profile.
 pub struct Stage {
     checkout: PathBuf,
@@ -52,11 +57,6 @@ impl Stage {
         let home = files::cache_dir()?.join(format!("stages/{:012x}", hasher.finish() >> 16));
         let dir = home.join(format!("{major}-{}", profile.name()));
         Ok(Self { checkout, home, dir, major, profile })
-    }
-
-    /// Emptied whenever the PostgreSQL is copied anew, so it suits files derived from that copy.
-    pub fn dir(&self) -> &Path {
-        &self.dir
     }
 
     /// The copy, once the extension is in it.

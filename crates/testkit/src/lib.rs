@@ -6,7 +6,7 @@ mod cluster;
 mod session;
 mod wait;
 
-pub use cluster::{Builder, Cluster, other_major, staged};
+pub use cluster::{Builder, Cluster, staged, upgrade_pair};
 pub use outlast_cluster::process::{self, Signal};
 pub use outlast_cluster::{Installation, Profile, SUPERUSER, checkout_root};
 pub use session::{Session, SqlError, ident, literal};

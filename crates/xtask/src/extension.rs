@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use outlast_cluster::{Installation, Profile, Stage, cache_dir, files, process};
+use outlast_cluster::{Installation, Profile, Stage, cache_dir, files};
 
+use crate::servers::{self, MAJORS};
 use crate::shell::{self, run, say};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
-pub const MAJORS: [u32; 4] = [15, 16, 17, 18];
 
 /// A cargo command whose features and environment select `server`.
 ///
@@ -29,11 +29,12 @@ pub fn cargo_for(subcommand: &str, server: &Installation, fault_points: bool) ->
 /// conda-forge's headers include `<xlocale.h>`, which glibc dropped, so a wrapper adds one to `--cppflags`.
 /// Doing it through CFLAGS would make cargo rebuild every C dependency whenever the server changes.
 fn pg_config_for_pgrx(server: &Installation) -> Result<PathBuf> {
-    let headers = process::output(Command::new(&server.pg_config).arg("--includedir-server"))?;
-    let config = String::from_utf8(read(&Path::new(headers.trim_end()).join("pg_config.h"))?)?;
+    let config = String::from_utf8(read(&servers::header_dir(server)?.join("pg_config.h"))?)?;
     let wants_xlocale = config.lines().any(|line| line.starts_with("#define") && line.contains("XLOCALE"));
     if !(wants_xlocale && cfg!(target_os = "linux")) {
-        return Ok(server.pg_config.clone());
+        // Another spelling of the same server would regenerate the bindings. A plain `cargo` uses the first.
+        let is_default = Installation::of(Path::new("pg_config")).is_ok_and(|it| it.bindir == server.bindir);
+        return Ok(if is_default { "pg_config".into() } else { server.bindir.join("pg_config") });
     }
     let dir = under(&cache_dir()?.join("xlocale"), &server.bindir);
     files::create_dirs(&dir)?;
@@ -50,29 +51,35 @@ exec '{}/pg_config' "$@"
     Ok(dir.join("pg_config"))
 }
 
-/// Builds the library and returns its path.
-pub fn build(server: &Installation, profile: Profile) -> Result<PathBuf> {
+pub fn build(server: &Installation, profile: Profile) -> Result<()> {
     let mut cargo = cargo_for("build", server, profile == Profile::Debug)?;
     cargo.args(["--package", "pg_outlast"]);
     if profile == Profile::Release {
         cargo.args(["--release", "--locked"]);
     }
-    run(&mut cargo)?;
-    Ok(shell::target_dir()
-        .join(profile.name())
-        .join(format!("libpg_outlast{}", std::env::consts::DLL_SUFFIX)))
+    run(&mut cargo)
+}
+
+/// Where the latest build is, whichever PostgreSQL it was for.
+pub fn library(profile: Profile) -> PathBuf {
+    shell::target_dir().join(profile.name()).join(format!("libpg_outlast{}", std::env::consts::DLL_SUFFIX))
 }
 
 /// Builds the extension into this checkout's copy of `server`, and returns that copy.
 pub fn stage(server: &Installation, profile: Profile) -> Result<Installation> {
-    let library = build(server, profile)?;
+    build(server, profile)?;
+    stage_built(server, profile)
+}
+
+pub fn stage_built(server: &Installation, profile: Profile) -> Result<Installation> {
     let copy = Stage::locate(server.major, profile)?.prepare(server)?;
-    install(&library, &copy, Path::new("/"))?;
+    install(&library(profile), &copy, Path::new("/"))?;
     say(format!("Staged the {} build for {}", profile.name(), server.version));
     Ok(copy)
 }
 
 /// Writes the extension's files into `server`'s directories under `root`, in place of any earlier ones.
+/// Returns their paths, the library's first.
 pub fn install(library: &Path, server: &Installation, root: &Path) -> Result<Vec<PathBuf>> {
     let share = under(root, &server.extension_dir());
     let mut wanted = vec![

@@ -1,17 +1,43 @@
 //! What the Makefile calls. To add a command, add a variant to [`Task`] and a module for it.
 
 mod extension;
+mod install;
+mod install_check;
+mod lint;
+mod package;
+mod release;
 mod scratch;
+mod servers;
 mod shell;
+mod system;
+mod test;
 
 use anyhow::Result;
 use clap::Parser;
-use outlast_cluster::{Installation, Profile, checkout_root};
+use outlast_cluster::{Profile, checkout_root};
+
+use crate::system::Purpose;
 
 /// Builds, tests and installs pg_outlast. PG_CONFIG picks the PostgreSQL.
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Make the release build
+    Build,
+    /// Install the release build into the chosen PostgreSQL
+    Install(install::Options),
+    /// Remove what `install` put in place
+    Uninstall(install::Places),
+    /// Build Debian packages in target/package
+    Package,
+    /// Run orders through a throwaway PostgreSQL, killing it midway
+    Demo,
+    /// Run every test
+    Test(test::Options),
+    /// Run every test on every supported PostgreSQL
+    TestAll,
+    /// Run rustfmt, clippy and pgspot
+    Lint,
     /// Build the extension into this checkout's private copy of PostgreSQL, where the tests find it
     Stage {
         /// Stage the shipped build: optimized, without fault points
@@ -20,16 +46,36 @@ enum Task {
     },
     /// Stage, then open psql on a throwaway cluster
     Psql(scratch::Options),
+    /// Print the pg_config of a major version, fetching that PostgreSQL if needed
+    PgConfig { major: u32 },
+    /// Package and install a fresh clone into private copies of PostgreSQL, and run work on them
+    CheckInstall,
+    /// Record this version's SQL scripts as released
+    Freeze,
 }
 
 fn main() -> Result<()> {
     let task = Task::parse();
     std::env::set_current_dir(checkout_root()?)?;
     match task {
+        Task::Build => install::build(&system::prepare(Purpose::Build)?),
+        Task::Install(options) => install::install(&options),
+        Task::Uninstall(places) => install::uninstall(&places),
+        Task::Package => package::package(&system::prepare(Purpose::Package)?),
+        Task::Demo => scratch::demo(),
+        Task::Test(options) => test::test(&options),
+        Task::TestAll => test::test_all(),
+        Task::Lint => lint::lint(&system::prepare(Purpose::Lint)?),
         Task::Stage { release } => {
             let profile = if release { Profile::Release } else { Profile::Debug };
-            extension::stage(&Installation::chosen()?, profile).map(drop)
+            extension::stage(&system::prepare(Purpose::Build)?, profile).map(drop)
         }
         Task::Psql(options) => scratch::psql(&options),
+        Task::PgConfig { major } => {
+            println!("{}", servers::obtain(major)?.pg_config.display());
+            Ok(())
+        }
+        Task::CheckInstall => install_check::check(&system::prepare(Purpose::Package)?),
+        Task::Freeze => release::freeze(),
     }
 }

@@ -1,12 +1,15 @@
-//! A throwaway cluster to try things on by hand.
+//! Throwaway clusters for people: a psql session, and the demo.
 
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use outlast_cluster::{Installation, Profile, Server, process, random_password};
 
 use crate::extension;
-use crate::shell::say;
+use crate::shell::{self, run, say};
+use crate::system::{self, Purpose};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -21,18 +24,31 @@ pub struct Options {
     psql: Vec<String>,
 }
 
-pub fn psql(options: &Options) -> Result<()> {
-    let staged = extension::stage(&Installation::chosen()?, Profile::Debug)?;
-    let mut server = Server::new(staged, random_password()?)?;
+/// A running server with the extension in its database `postgres`.
+pub fn start(installation: Installation, settings: &[(&str, &str)]) -> Result<Server> {
+    let mut server = Server::new(installation, random_password()?)?;
     server.initdb()?;
     server.configure("shared_preload_libraries", "pg_outlast")?;
-    for setting in &options.settings {
-        let (name, value) = setting.split_once('=').context("--set takes NAME=VALUE")?;
+    for (name, value) in settings {
         server.configure(name, value)?;
     }
     server.start()?;
     process::output(server.client_command("psql").args(["-X", "-c", "CREATE EXTENSION pg_outlast"]))
         .with_context(|| format!("the server's log ends with:\n{}", server.log_tail(30)))?;
+    Ok(server)
+}
+
+pub fn demo() -> Result<()> {
+    extension::stage(&system::prepare(Purpose::Build)?, Profile::Debug)?;
+    run(shell::cargo("build").args(["--package", "outlast-demo"]))?;
+    // Taking our place, the demo alone answers Ctrl-C, and make waits until it has cleaned up.
+    Err(Command::new(shell::target_dir().join("debug/outlast-demo")).exec()).context("could not run the demo")
+}
+
+pub fn psql(options: &Options) -> Result<()> {
+    let settings = options.settings.iter().map(|setting| setting.split_once('='));
+    let settings = settings.collect::<Option<Vec<_>>>().context("--set takes NAME=VALUE")?;
+    let server = start(extension::stage(&system::prepare(Purpose::Build)?, Profile::Debug)?, &settings)?;
     say(format!("Serving {} until psql ends", server.url("postgres")));
     say(format!("The log is {}", server.log_path().display()));
 

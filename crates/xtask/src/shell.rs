@@ -1,10 +1,12 @@
 //! Running other programs in the user's terminal.
 
+use std::ffi::OsStr;
 use std::fmt::Display;
 use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use outlast_cluster::{Account, process};
 
 /// Announces a step.
 pub fn say(message: impl Display) {
@@ -36,4 +38,28 @@ pub fn cargo(subcommand: &str) -> Command {
 
 pub fn target_dir() -> PathBuf {
     std::env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into()).into()
+}
+
+pub fn succeeds(command: &mut Command) -> bool {
+    process::output(command).is_ok()
+}
+
+/// Looks in `/usr/sbin` too, which an ordinary user's path lacks.
+pub fn has_program(name: &str) -> bool {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    std::env::split_paths(&path).chain(["/usr/sbin".into()]).any(|dir| dir.join(name).is_file())
+}
+
+pub fn is_root() -> bool {
+    Account::for_server() == Account::Nobody
+}
+
+/// Runs `program` as root with `variables` set, through sudo if need be.
+pub fn as_root(variables: &[String], program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(if is_root() { "env" } else { "sudo" });
+    if !is_root() {
+        command.arg("env");
+    }
+    command.args(variables).arg(program);
+    command
 }

@@ -87,3 +87,14 @@ fn a_server_and_its_files_go_when_the_test_process_is_killed() {
     victim.wait().unwrap();
     wait_until("the clean-up", || !process::is_alive(pid) && !Path::new(dir).exists());
 }
+
+#[test]
+fn data_reaches_an_upgraded_cluster() {
+    let Some((older, newer)) = outlast_testkit::upgrade_pair() else { return };
+    let old = Cluster::builder().without_preload().major(older).start();
+    old.connect().execute("CREATE TABLE kept AS SELECT 1 AS n");
+    let new = old.pg_upgrade(newer);
+    let db = new.connect();
+    assert_eq!(db.int("SELECT current_setting('server_version_num')::int / 10000"), i64::from(newer));
+    assert_eq!(db.int("TABLE kept"), 1);
+}

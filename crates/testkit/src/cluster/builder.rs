@@ -14,12 +14,19 @@ pub fn staged(major: u32, profile: Profile) -> Installation {
     or_fail(Stage::locate(major, profile).and_then(|stage| stage.installation()))
 }
 
-/// A staged major version other than the chosen one, as far from it as possible, for pg_upgrade.
-pub fn other_major() -> Option<u32> {
+/// The older and the newer major version to test pg_upgrade with; the chosen one is either.
+///
+/// `None` if the other is not staged, as on a machine with one PostgreSQL. In CI that is a failure.
+#[track_caller]
+pub fn upgrade_pair() -> Option<(u32, u32)> {
     let chosen = or_fail(Installation::chosen()).major;
-    let is_staged =
-        |major| Stage::locate(major, Profile::Debug).and_then(|stage| stage.installation()).is_ok();
-    (15..=18).filter(|&major| major != chosen && is_staged(major)).max_by_key(|major| major.abs_diff(chosen))
+    let partner = outlast_cluster::upgrade_partner(chosen);
+    if let Err(error) = Stage::locate(partner, Profile::Debug).and_then(|stage| stage.installation()) {
+        assert!(std::env::var_os("CI").is_none(), "{error}");
+        eprintln!("pg_upgrade is not tested: {error}");
+        return None;
+    }
+    Some((chosen.min(partner), chosen.max(partner)))
 }
 
 /// By default: the debug stage that `PG_CONFIG` picks, the library preloaded, the extension in `postgres`.

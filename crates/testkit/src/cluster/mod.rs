@@ -10,7 +10,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use outlast_cluster::process::{self, Signal};
 use outlast_cluster::{SUPERUSER, Server, Shutdown};
 
-pub use builder::{Builder, other_major, staged};
+pub use builder::{Builder, staged, upgrade_pair};
 pub(crate) use log::LogReporter;
 
 use crate::session::{Session, SqlError, ident, literal};

@@ -1,0 +1,84 @@
+//! Running the test suite.
+
+use std::path::Path;
+use std::process::Command;
+use std::{env, fs, thread};
+
+use anyhow::Result;
+use outlast_cluster::{Installation, Profile, upgrade_partner};
+
+use crate::extension;
+use crate::servers::{self, MAJORS};
+use crate::shell::{run, say};
+use crate::system::{self, Purpose};
+
+/// Where the test programs that start a server are.
+const SERVER_TEST_DIRS: [&str; 3] = ["tests/tests", "crates/cli/tests", "crates/demo/tests"];
+
+#[derive(clap::Args, Default)]
+pub struct Options {
+    /// Skip the tests that give the same result on every PostgreSQL
+    #[arg(long)]
+    server_only: bool,
+    /// Run only the tests whose names hold this
+    filter: Option<String>,
+}
+
+pub fn test(options: &Options) -> Result<()> {
+    test_on(&system::prepare(Purpose::Test)?, options)
+}
+
+pub fn test_all() -> Result<()> {
+    system::prepare(Purpose::Test)?;
+    let all = MAJORS.into_iter().map(servers::obtain).collect::<Result<Vec<_>>>()?;
+    for (index, server) in all.iter().enumerate() {
+        test_on(server, &Options { server_only: index > 0, filter: None })?;
+    }
+    Ok(())
+}
+
+fn test_on(server: &Installation, options: &Options) -> Result<()> {
+    match servers::obtain(upgrade_partner(server.major)) {
+        Ok(partner) => stage(&partner)?,
+        Err(error) if env::var_os("CI").is_some() => return Err(error),
+        Err(error) => say(format!("pg_upgrade will not be tested: {error:#}")),
+    }
+    stage(server)?;
+
+    say(format!("Testing on {}", server.version));
+    let mut cargo = workspace_cargo("test", server)?;
+    cargo.arg("--no-fail-fast").env("PG_CONFIG", &server.pg_config);
+    if options.server_only {
+        for name in server_tests() {
+            cargo.args(["--test", &name]);
+        }
+    }
+    if env::var_os("RUST_TEST_THREADS").is_none() {
+        // Most tests wait for a server more than they compute.
+        cargo.env("RUST_TEST_THREADS", (thread::available_parallelism()?.get() * 3).min(24).to_string());
+    }
+    run(cargo.args(&options.filter))
+}
+
+/// Cargo merges the features of the packages that it is asked for, and compiles a dependency anew for each
+/// merge. Asking for the whole workspace every time, as the lint does too, compiles each just once.
+fn workspace_cargo(subcommand: &str, server: &Installation) -> Result<Command> {
+    let mut cargo = extension::cargo_for(subcommand, server, true)?;
+    cargo.args(["--workspace", "--locked"]);
+    Ok(cargo)
+}
+
+fn stage(server: &Installation) -> Result<()> {
+    run(workspace_cargo("build", server)?.args(["--lib", "--bins", "--tests"]))?;
+    extension::stage_built(server, Profile::Debug).map(drop)
+}
+
+fn server_tests() -> Vec<String> {
+    let paths = SERVER_TEST_DIRS.iter().flat_map(fs::read_dir).flatten().flatten().map(|entry| entry.path());
+    let is_test =
+        |path: &Path| path.join("main.rs").exists() || path.extension().is_some_and(|end| end == "rs");
+    paths
+        .filter(|path| is_test(path))
+        .filter_map(|path| Some(path.file_stem()?.to_str()?.to_owned()))
+        .collect()
+}
