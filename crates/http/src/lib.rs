@@ -1,1 +1,32 @@
-//! The libcurl event loop, egress policy and request signing.
+//! HTTP delivery without PostgreSQL: a libcurl client that runs inside somebody else's event loop, and
+//! the rules around it (egress, fairness, retries, endpoints, signing).
+
+mod body;
+mod client;
+pub mod egress;
+pub mod endpoint;
+mod error;
+pub mod lanes;
+pub mod multipart;
+mod request;
+mod response;
+pub mod retry;
+mod signing;
+#[allow(unsafe_code)]
+mod sys;
+pub mod text;
+pub mod url;
+
+pub use body::Body;
+pub use client::{Client, Config, Finished, Token};
+pub use error::{Error, Invalid, Phases};
+pub use request::{
+    Credentials, Headers, MAX_HEADER_BYTES, Request, check_headers, check_method, find_header,
+};
+pub use response::Response;
+pub use sys::raise_descriptor_limit;
+
+/// Microseconds: a duration, or an instant since the Unix epoch.
+pub type Micros = i64;
+
+pub const SECOND: Micros = 1_000_000;

@@ -1,0 +1,225 @@
+//! One exchange with one server: the options of its handle, and its callbacks.
+
+use std::io;
+use std::net::IpAddr;
+use std::rc::Rc;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use curl::easy::{Easy2, Handler, List, WriteError};
+
+use super::Config;
+use crate::body::Spool;
+use crate::egress::Refusal;
+use crate::sys::{self, Dialer};
+use crate::{Body, Error, MAX_HEADER_BYTES, Request, find_header};
+
+/// libcurl frames the body. A caller's own framing could smuggle a second request onto a shared connection.
+const NOT_THE_CALLERS: [&str; 3] = ["Content-Length", "Transfer-Encoding", "Upgrade"];
+
+/// libcurl parses the system's bundle once for all connections only if no directory is trusted beside it.
+static BUNDLE_SUFFICES: LazyLock<bool> = LazyLock::new(|| {
+    std::env::var_os("SSL_CERT_DIR").is_none() && openssl_probe::probe().cert_file.is_some()
+});
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Route {
+    Direct,
+    /// Finds the host's addresses and dials none, so that a proxy can be given one that we have checked.
+    Lookup,
+    /// Through the proxy: to the URL's own host, or by a tunnel to this address.
+    Proxy(Option<IpAddr>),
+}
+
+pub(super) struct Hop {
+    config: Rc<Config>,
+    spool: Rc<Spool>,
+    host: String,
+    head: Vec<u8>,
+    head_bytes: usize,
+    body: Body,
+    resolving: bool,
+    abandoned: bool,
+    pub route: Route,
+    /// An address that the policy allows, IPv4 if there was one.
+    pub permitted: Option<IpAddr>,
+    pub refusal: Option<Refusal>,
+    pub starved: bool,
+    /// Why a callback stopped the transfer.
+    pub stopped: Option<Error>,
+}
+
+impl Hop {
+    pub fn new(config: &Rc<Config>, spool: &Rc<Spool>, host: &str, route: Route) -> Self {
+        Self {
+            config: Rc::clone(config),
+            spool: Rc::clone(spool),
+            host: host.to_owned(),
+            head: Vec::new(),
+            head_bytes: 0,
+            body: Body::new(spool),
+            resolving: false,
+            abandoned: false,
+            route,
+            permitted: None,
+            refusal: None,
+            starved: false,
+            stopped: None,
+        }
+    }
+
+    pub fn take_response(&mut self) -> (Vec<u8>, Body) {
+        (std::mem::take(&mut self.head), std::mem::replace(&mut self.body, Body::new(&self.spool)))
+    }
+
+    /// If a lookup is under way, sees to it that nothing is dialled afterwards.
+    pub fn abandon_lookup(&mut self) -> bool {
+        self.abandoned = self.resolving;
+        self.abandoned
+    }
+}
+
+impl Dialer for Hop {
+    fn lookup_started(&mut self) {
+        self.resolving = true;
+    }
+
+    fn may_dial(&mut self, address: IpAddr) -> bool {
+        self.resolving = false;
+        if self.abandoned {
+            return false;
+        }
+        if matches!(self.route, Route::Proxy(_)) {
+            return true;
+        }
+        if let Err(refusal) = self.config.policy.check(&self.host, address) {
+            self.refusal = Some(refusal);
+            return false;
+        }
+        self.permitted = self.permitted.filter(IpAddr::is_ipv4).or(Some(address));
+        self.route == Route::Direct
+    }
+
+    fn socket_failed(&mut self, error: &io::Error) {
+        self.starved |= is_shortage(error);
+    }
+}
+
+pub(super) fn is_shortage(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
+}
+
+impl Handler for Hop {
+    fn header(&mut self, line: &[u8]) -> bool {
+        // Counted across interim responses, of which a server can send any number.
+        self.head_bytes += line.len();
+        if self.head_bytes > MAX_HEADER_BYTES {
+            self.stopped =
+                Some(Error::ResponseTooLarge { what: "the response's header", limit: MAX_HEADER_BYTES });
+            return false;
+        }
+        if line.starts_with(b"HTTP/") {
+            self.head.clear();
+        } else {
+            self.head.extend_from_slice(line);
+        }
+        true
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> Result<usize, WriteError> {
+        let limit = self.config.max_response_bytes;
+        if self.body.len() + bytes.len() > limit {
+            self.stopped = Some(Error::ResponseTooLarge { what: "the response's body", limit });
+        } else if let Err(error) = self.body.push(bytes) {
+            let message = format!("could not write the response to a temporary file: {error}");
+            self.stopped = Some(Error::Transport { message, sent: true });
+        }
+        Ok(if self.stopped.is_some() { 0 } else { bytes.len() })
+    }
+}
+
+pub(super) fn configure(easy: &mut Easy2<Hop>, request: &Request) -> Result<(), curl::Error> {
+    sys::guard_sockets(easy)?;
+    easy.url(request.url.as_str())?;
+    // The client keeps the request's clock. This only lifts libcurl's own limit on connecting.
+    easy.connect_timeout(request.timeout.clamp(Duration::from_secs(300), Duration::from_secs(86400)))?;
+    easy.useragent(concat!("pg_outlast/", env!("CARGO_PKG_VERSION")))?;
+    easy.accept_encoding("")?;
+    easy.tcp_keepalive(true)?;
+    set_route(easy)?;
+    if request.url.secure {
+        set_tls(easy, request)?;
+    }
+    set_method_and_body(easy, request)?;
+    easy.http_headers(header_list(request)?)
+}
+
+fn set_route(easy: &mut Easy2<Hop>) -> Result<(), curl::Error> {
+    let config = Rc::clone(&easy.get_ref().config);
+    // Setting both, even to nothing, is what makes libcurl ignore the environment.
+    easy.noproxy("")?;
+    let route = easy.get_ref().route;
+    easy.proxy(config.proxy.as_deref().filter(|_| matches!(route, Route::Proxy(_))).unwrap_or_default())?;
+    match route {
+        Route::Direct | Route::Proxy(None) => Ok(()),
+        Route::Lookup => easy.fresh_connect(true),
+        Route::Proxy(Some(address)) => {
+            let mut pin = List::new();
+            pin.append(&if address.is_ipv6() { format!("::[{address}]:") } else { format!("::{address}:") })?;
+            easy.connect_to(pin)?;
+            easy.http_proxy_tunnel(true)
+        }
+    }
+}
+
+fn set_tls(easy: &mut Easy2<Hop>, request: &Request) -> Result<(), curl::Error> {
+    let config = Rc::clone(&easy.get_ref().config);
+    let credentials = &request.credentials;
+    if let Some(pem) = &credentials.ca_certificate {
+        easy.ssl_cainfo_blob(pem.as_bytes())?;
+    } else if let Some(path) = &config.ca_file {
+        easy.cainfo(path)?;
+    }
+    if *BUNDLE_SUFFICES || credentials.ca_certificate.is_some() || config.ca_file.is_some() {
+        sys::forget_ca_directory(easy);
+    }
+    if let Some((certificate, key)) = &credentials.client_certificate {
+        easy.ssl_cert_blob(certificate.as_bytes())?;
+        easy.ssl_key_blob(key.as_bytes())?;
+        // Or OpenSSL would ask the terminal for an encrypted key's password.
+        easy.key_password("")?;
+    }
+    // A burst waits to learn whether the first connection speaks HTTP/2, rather than opening one each.
+    easy.pipewait(easy.get_ref().route != Route::Lookup)
+}
+
+fn set_method_and_body(easy: &mut Easy2<Hop>, request: &Request) -> Result<(), curl::Error> {
+    match (request.method.as_str(), &request.body) {
+        ("GET", None) => return Ok(()),
+        ("HEAD", _) => return easy.nobody(true),
+        (_, Some(body)) => easy.post_fields_copy(body)?,
+        ("POST" | "PUT" | "PATCH", None) => easy.post_fields_copy(&[])?,
+        _ => {}
+    }
+    easy.custom_request(&request.method)
+}
+
+fn header_list(request: &Request) -> Result<List, curl::Error> {
+    let mut list = List::new();
+    for (name, value) in request.headers.iter().chain(&request.credentials.headers) {
+        if !NOT_THE_CALLERS.iter().any(|ours| name.trim().eq_ignore_ascii_case(ours)) {
+            list.append(&if value.trim().is_empty() {
+                format!("{name};")
+            } else {
+                format!("{name}: {value}")
+            })?;
+        }
+    }
+    // A name with no value stops libcurl adding a header of its own.
+    for name in ["Content-Type", "Expect"] {
+        if find_header(&request.headers, name).is_none() {
+            list.append(&format!("{name}:"))?;
+        }
+    }
+    Ok(list)
+}

@@ -1,0 +1,155 @@
+//! One attempt, hop by hop. We follow redirects ourselves so that each hop meets the policy under its own name.
+
+use std::net::IpAddr;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use curl::easy::Easy2;
+use socket2::{Domain, Socket, Type};
+
+use super::Config;
+use super::hop::{Hop, Route, is_shortage};
+use crate::body::Spool;
+use crate::response::parse_headers;
+use crate::url::Url;
+use crate::{Error, Phases, Request, Response};
+
+const MAX_REDIRECTS: u32 = 30;
+
+pub(super) struct Transfer {
+    pub request: Request,
+    pub started: Instant,
+    redirects: u32,
+    /// What the last lookup found, for the hop that follows it.
+    looked_up: Option<IpAddr>,
+}
+
+pub(super) enum Next {
+    Hop,
+    /// There was no descriptor for it. The same hop is tried again later.
+    Starved,
+    End(Result<Response, Error>),
+}
+
+/// How far a hop got. Times are from its start.
+#[derive(Default)]
+pub(super) struct Progress {
+    pub resolving: bool,
+    pub resolved: Duration,
+    pub connected: Duration,
+    pub sent: bool,
+}
+
+impl Progress {
+    pub fn of(easy: &Easy2<Hop>) -> Self {
+        Self {
+            resolving: false,
+            resolved: easy.namelookup_time().unwrap_or_default(),
+            connected: easy
+                .connect_time()
+                .unwrap_or_default()
+                .max(easy.appconnect_time().unwrap_or_default()),
+            sent: easy.request_size().is_ok_and(|bytes| bytes > 0),
+        }
+    }
+}
+
+impl Transfer {
+    pub fn new(request: Request) -> Self {
+        Self { request, started: Instant::now(), redirects: 0, looked_up: None }
+    }
+
+    pub fn deadline(&self) -> Instant {
+        self.started + self.request.timeout
+    }
+
+    pub fn hop(&mut self, config: &Rc<Config>, spool: &Rc<Spool>) -> Result<Hop, Error> {
+        let url = &self.request.url;
+        let looked_up = self.looked_up.take();
+        config.policy.check_host(&url.host)?;
+        if let Some(address) = url.address().or(looked_up) {
+            config.policy.check(&url.host, address)?;
+        }
+        let bypass = &config.proxy_bypass;
+        let route = if config.proxy.is_none()
+            || bypass.has_host(&url.host)
+            || url.address().is_some_and(|address| bypass.has_address(address))
+        {
+            Route::Direct
+        } else if url.address().is_some() || config.policy.trusts_name(&url.host) {
+            Route::Proxy(None)
+        } else {
+            looked_up.map_or(Route::Lookup, |address| Route::Proxy(Some(address)))
+        };
+        Ok(Hop::new(config, spool, &url.host, route))
+    }
+
+    pub fn advance(&mut self, easy: &mut Easy2<Hop>, result: Result<(), curl::Error>) -> Next {
+        match result {
+            Ok(()) => self.answered(easy),
+            Err(error) => self.failed(easy, &error),
+        }
+    }
+
+    fn answered(&mut self, easy: &mut Easy2<Hop>) -> Next {
+        let status = easy.response_code().unwrap_or_default() as u16;
+        let follow = self.request.follow_redirects && matches!(status, 301..=303 | 307 | 308);
+        let Some(location) = easy.redirect_url_bytes().ok().flatten().filter(|_| follow) else {
+            let (head, body) = easy.get_mut().take_response();
+            return Next::End(Ok(Response { status, headers: parse_headers(&head), body }));
+        };
+        self.redirects += 1;
+        let code = match Url::read(&String::from_utf8_lossy(location)) {
+            Ok(_) if self.redirects > MAX_REDIRECTS => curl_sys::CURLE_TOO_MANY_REDIRECTS,
+            Ok(url) => {
+                self.request.redirect(status, url);
+                return Next::Hop;
+            }
+            Err(reason) if reason.contains("scheme") => curl_sys::CURLE_UNSUPPORTED_PROTOCOL,
+            Err(_) => curl_sys::CURLE_URL_MALFORMAT,
+        };
+        Next::End(Err(Error::curl(&curl::Error::new(code), true)))
+    }
+
+    fn failed(&mut self, easy: &mut Easy2<Hop>, error: &curl::Error) -> Next {
+        let sent = Progress::of(easy).sent;
+        let hop = easy.get_mut();
+        if let Some(reason) = hop.stopped.take() {
+            return Next::End(Err(reason));
+        }
+        match (hop.permitted, hop.refusal.take()) {
+            (Some(address), _) if hop.route == Route::Lookup => {
+                self.looked_up = Some(address);
+                Next::Hop
+            }
+            (None, Some(refusal)) => Next::End(Err(refusal.into())),
+            _ if !sent && (hop.starved || short_of_descriptors()) => Next::Starved,
+            _ => Next::End(Err(Error::curl(error, sent))),
+        }
+    }
+
+    /// The time not yet accounted for belongs to the phase that was under way.
+    pub fn timed_out(&self, progress: Progress) -> Error {
+        let total = self.started.elapsed();
+        let resolved = if progress.resolving { total } else { progress.resolved.min(total) };
+        let connected = if progress.sent { progress.connected.clamp(resolved, total) } else { total };
+        let phases = Phases { dns: resolved, handshake: connected - resolved, exchange: total - connected };
+        Error::Timeout { limit: self.request.timeout, phases, sent: progress.sent }
+    }
+
+    /// Once a server has redirected us, the request has been seen, whatever became of the later hop.
+    pub fn blame(&self, mut error: Error) -> Error {
+        match &mut error {
+            Error::Refused(refusal) => refusal.after_redirect = self.redirects > 0,
+            Error::Transport { sent, .. } | Error::Timeout { sent, .. } => *sent |= self.redirects > 0,
+            Error::Invalid(_) | Error::ResponseTooLarge { .. } => {}
+        }
+        error
+    }
+}
+
+/// A lookup, or reading certificates, fails for want of descriptors without saying so.
+fn short_of_descriptors() -> bool {
+    let sockets: Result<Vec<_>, _> = (0..4).map(|_| Socket::new(Domain::UNIX, Type::STREAM, None)).collect();
+    sockets.is_err_and(|error| is_shortage(&error))
+}

@@ -1,0 +1,75 @@
+use outlast_http::SECOND;
+use outlast_http::lanes::{Lanes, Limits, Position};
+
+const NOW: i64 = 1_000 * SECOND;
+
+fn backlog(lanes: &mut Lanes, name: &str) {
+    lanes.found(name, 0, Position::first_at(0));
+}
+
+/// Starts all that the lanes allow, as if every backlog were endless.
+fn fill(lanes: &mut Lanes, slots: usize, now: i64) -> Vec<String> {
+    let mut started = Vec::new();
+    loop {
+        let ready = lanes.ready(slots, now);
+        if ready.is_empty() {
+            return started;
+        }
+        for (index, name) in ready.iter().enumerate() {
+            for _ in 0..lanes.allowance(name, slots, ready.len() - index, now) {
+                lanes.started(name, now);
+                started.push(name.to_string());
+            }
+        }
+    }
+}
+
+#[test]
+fn dead_hosts_leave_slots_for_a_newcomer() {
+    let mut lanes = Lanes::default();
+    let taken = ["a", "b", "c", "d"].map(|name| {
+        backlog(&mut lanes, name);
+        fill(&mut lanes, 200, NOW).len()
+    });
+    assert_eq!(taken, [160, 32, 7, 1]);
+    assert_eq!(lanes.next_ready(200), None);
+    lanes.finished("a");
+    assert_eq!(fill(&mut lanes, 200, NOW), ["d"]);
+}
+
+#[test]
+fn one_slot_goes_round_the_lanes() {
+    let mut lanes = Lanes::default();
+    for name in ["a", "b", "c"] {
+        backlog(&mut lanes, name);
+    }
+    let mut served: Vec<_> = (0..6)
+        .map(|_| {
+            let name = fill(&mut lanes, 1, NOW).remove(0);
+            lanes.finished(&name);
+            name
+        })
+        .collect();
+    served.sort();
+    assert_eq!(served, ["a", "a", "b", "b", "c", "c"]);
+}
+
+#[test]
+fn a_rate_holds_with_late_timers_and_saves_up_no_burst() {
+    let mut lanes = Lanes::default();
+    backlog(&mut lanes, "e");
+    lanes.set_limits("e", Limits { concurrency: None, spacing: Some(500) });
+    let started: usize = (0..500).map(|tick| fill(&mut lanes, 100_000, NOW + tick * 2_000).len()).sum();
+    assert_eq!(started, 1997);
+    assert_eq!(fill(&mut lanes, 100_000, NOW + 60 * SECOND).len(), 1);
+}
+
+#[test]
+fn a_pause_and_a_concurrency_limit_hold_a_lane_back() {
+    let mut lanes = Lanes::default();
+    backlog(&mut lanes, "e");
+    lanes.set_limits("e", Limits { concurrency: Some(3), spacing: None });
+    lanes.pause("e", NOW + SECOND);
+    assert_eq!((fill(&mut lanes, 200, NOW).len(), lanes.next_ready(200)), (0, Some(NOW + SECOND)));
+    assert_eq!(fill(&mut lanes, 200, NOW + SECOND).len(), 3);
+}

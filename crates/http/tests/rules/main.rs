@@ -1,0 +1,5 @@
+//! The rules that need no network.
+
+mod egress;
+mod lanes;
+mod messages;

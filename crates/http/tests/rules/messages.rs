@@ -1,0 +1,149 @@
+use std::time::Duration;
+
+use outlast_http::endpoint::{Endpoint, Secrets};
+use outlast_http::multipart::{self, Part};
+use outlast_http::retry::{self, MAX_RETRY_AFTER, parse_retry_after};
+use outlast_http::url::{self, Url};
+use outlast_http::{Request, SECOND, check_headers, find_header, text};
+
+fn options(list: &[(&str, &str)]) -> Vec<(String, String)> {
+    list.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect()
+}
+
+#[test]
+fn params_join_the_query_before_the_fragment() {
+    let pairs = [url::encode_pair("a b", "é&="), "c=d".to_owned()];
+    let joined = |text| url::with_params(text, &pairs).unwrap().0;
+    assert_eq!(joined("http://h?x=1#f"), "http://h/?x=1&a%20b=%C3%A9%26%3D&c=d#f");
+    assert_eq!(joined("endpoint://e/p"), "endpoint://e/p?a%20b=%C3%A9%26%3D&c=d");
+}
+
+#[test]
+fn errors_about_urls_and_headers_repeat_no_secret() {
+    let error = |text| Url::parse(text).unwrap_err().to_string();
+    assert_eq!(error("localhost:6666"), "invalid URL \"localhost:6666\": Unsupported URL scheme");
+    assert_eq!(
+        error("ftp://u:secret@h/p?k=secret"),
+        "invalid URL \"ftp://...@h/p?...\": Unsupported URL scheme"
+    );
+    for header in [("Authorization", "secret\n"), ("Authorization: secret", "")] {
+        let message = check_headers(&options(&[header])).unwrap_err().to_string();
+        assert!(message.contains("Authorization") && !message.contains("secret"), "{message}");
+    }
+}
+
+#[test]
+fn spellings_of_one_server_share_a_lane() {
+    assert_eq!(url::lane_of("HTTPS://u:p@Example.COM./a"), "example.com:443");
+    assert_eq!(url::lane_of("endpoint://%61%20b/x"), url::lane_of("endpoint://a b?y"));
+    assert_eq!(url::endpoint_of_lane(&url::lane_of("endpoint://a%20b/x")).as_deref(), Some("a b"));
+}
+
+#[test]
+fn a_path_cannot_leave_its_endpoint() {
+    let endpoint = Endpoint::from_options(&options(&[("base_url", "https://api.example/v1")])).unwrap();
+    for (path, url) in [
+        ("/", ""),
+        ("/a?b=/../", "/a?b=/../"),
+        ("//evil.example/", "/evil.example/"),
+        ("@evil.example", "/@evil.example"),
+    ] {
+        assert_eq!(endpoint.url(path).unwrap().as_str(), format!("https://api.example/v1{url}"));
+    }
+    for path in
+        ["/../v2", "/a/../../v1x", "/%2e%2E/x", "/..%2fx", "/..\\x", "/..;/x", "/a b", "/a\r\nHost: evil"]
+    {
+        assert!(endpoint.url(path).is_err(), "{path}");
+    }
+}
+
+#[test]
+fn bad_options_are_named_but_not_repeated() {
+    for option in [
+        ("bearer_token", "secret\n"),
+        ("password", "secret"),
+        ("signing_secret", "secret!"),
+        ("token", "secret"),
+    ] {
+        let message = Secrets::from_options(&options(&[option])).err().unwrap().to_string();
+        assert!(
+            !message.replace("signing_secret", "").replace("secrets", "").contains("secret"),
+            "{message}"
+        );
+    }
+    for option in [
+        ("base_url", "https://u:p@h"),
+        ("rate_limit", "0/s"),
+        ("rate_limit", "NaN"),
+        ("max_concurrency", "0"),
+    ] {
+        assert!(
+            Endpoint::from_options(&options(&[("base_url", "https://h"), option])).is_err(),
+            "{option:?}"
+        );
+    }
+}
+
+#[test]
+fn an_endpoints_headers_replace_the_callers() {
+    let endpoint = Endpoint::from_options(&options(&[("base_url", "https://h")])).unwrap();
+    let secrets = Secrets::from_options(&options(&[
+        ("username", "u"),
+        ("password", "p"),
+        ("signing_secret", "whsec_YQ== Yg"),
+    ]))
+    .unwrap();
+    let mut request = Request::new("POST", endpoint.url("/").unwrap(), Duration::from_secs(1));
+    request.headers = options(&[("authorization", "mine"), ("HOST", "elsewhere"), ("Idempotency-Key", "k")]);
+    endpoint.authorize(&mut request, &secrets, "id", 5 * SECOND).unwrap();
+    assert_eq!(request.headers, options(&[("Idempotency-Key", "k")]));
+    let header = |name| find_header(&request.credentials.headers, name).unwrap();
+    assert_eq!(["authorization", "webhook-id", "webhook-timestamp"].map(header), ["Basic dTpw", "k", "5"]);
+    assert_eq!(header("webhook-signature").split(' ').count(), 2);
+    request.method = "TRACE".to_owned();
+    assert!(endpoint.authorize(&mut request, &secrets, "id", 0).is_err());
+}
+
+#[test]
+fn waits_grow_within_their_cap_and_yield_to_retry_after() {
+    let policy =
+        retry::Policy { max_attempts: 100, delay: 100, backoff: 2.0, max_delay: 900, statuses: None };
+    let waits = |jitter| [1, 2, 3, 4, 99].map(|attempt| policy.wait(attempt, None, jitter).unwrap());
+    assert_eq!((waits(0.0), waits(1.0)), ([100, 200, 400, 600, 600], [150, 300, 600, 900, 900]));
+    assert_eq!((policy.wait(1, Some(5000), 0.5), policy.wait(100, Some(1), 0.5)), (Some(5000), None));
+    assert_eq!([404, 408, 429, 500].map(|status| policy.retries_status(status)), [false, true, true, true]);
+}
+
+#[test]
+fn retry_after_is_read_in_both_forms() {
+    let now = 784_111_770 * SECOND;
+    let read = |value| parse_retry_after(value, now);
+    assert_eq!([read("7"), read("Sun, 06 Nov 1994 08:49:37 GMT")], [Some(7 * SECOND); 2]);
+    assert_eq!(
+        [read("Sun, 06 Nov 1994 08:00:00 GMT"), read("99999999999999999999")],
+        [Some(0), Some(MAX_RETRY_AFTER)]
+    );
+    assert_eq!([read("-1"), read("soon"), read("")], [None; 3]);
+}
+
+#[test]
+fn text_follows_its_charset_and_admits_its_losses() {
+    let decode = |kind, bytes| {
+        let decoded = text::decode(kind, bytes);
+        (decoded.text.into_owned(), decoded.lossy)
+    };
+    assert_eq!(decode(Some("text/plain; Charset=\"ISO-8859-1\""), b"\xe9"), ("é".into(), false));
+    assert_eq!(decode(Some("text/plain;charset=utf-16"), b"\xfe\xff\0a"), ("a".into(), false));
+    assert_eq!(decode(None, b"a\0b"), ("a\u{fffd}b".into(), true));
+    assert_eq!(decode(Some("text/plain; charset=nonsense"), b"\xff"), ("\u{fffd}".into(), true));
+}
+
+#[test]
+fn a_parts_name_cannot_forge_a_header() {
+    let part =
+        Part { name: "a\"\r\nX: y", filename: Some("f"), content_type: Some("image/png"), data: b"\0" };
+    let (kind, body) = multipart::encode(&[part]).unwrap();
+    let expected = "--B\r\nContent-Disposition: form-data; name=\"a%22%0D%0AX: y\"; filename=\"f\"\r\n\
+                    Content-Type: image/png\r\n\r\n\0\r\n--B--\r\n";
+    assert_eq!(String::from_utf8(body).unwrap().replace(kind.split_once('=').unwrap().1, "B"), expected);
+}
