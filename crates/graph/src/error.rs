@@ -16,8 +16,6 @@ pub enum GraphError {
     UnknownType(String),
     #[error("Invalid if-then-else: the left side of !> must be \"condition ?> then_branch\"")]
     NotPartialIf,
-    #[error("Invalid if-then-else: \"condition ?> then_branch\" has no !> else_branch")]
-    UnfinishedIf,
     #[error("Invalid durable function graph: {path}: {reason}")]
     Tree { path: String, reason: String },
     /// A node lacks a child or its `query`.
@@ -38,7 +36,7 @@ impl GraphError {
 
     pub fn hint(&self) -> Option<&'static str> {
         match self {
-            Self::NotPartialIf | Self::UnfinishedIf => Some(
+            Self::NotPartialIf => Some(
                 "The operators share one precedence level and associate left. \
                  Put each arm in parentheses: c ?> (a ~> b) !> (d ~> e).",
             ),

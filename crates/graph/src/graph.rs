@@ -1,6 +1,6 @@
 //! A validated graph, held flat so that nothing about it needs recursion.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{Condition, Kind, Node, NodeId};
 
@@ -8,14 +8,16 @@ use crate::{Condition, Kind, Node, NodeId};
 #[derive(Clone, Debug, PartialEq)]
 pub struct Graph {
     pub(crate) nodes: Vec<Node>,
-    pub(crate) links: Vec<Link>,
+    links: Vec<Link>,
+    /// The `query` of each node other than SQL, as written.
+    pub(crate) configs: BTreeMap<NodeId, String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Link {
-    pub parent: Option<NodeId>,
+struct Link {
+    parent: Option<NodeId>,
     /// One past the last descendant.
-    pub end: NodeId,
+    end: NodeId,
 }
 
 impl Graph {
@@ -29,7 +31,7 @@ impl Graph {
                 links[index].end = links[child.index()].end;
             }
         }
-        Self { nodes, links }
+        Self { nodes, links, configs: BTreeMap::new() }
     }
 
     /// # Panics

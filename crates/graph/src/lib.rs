@@ -1,11 +1,20 @@
 //! The workflow graph: its text form, validation and explanation.
 
+pub mod build;
+mod columns;
+mod config;
 mod error;
+mod explain;
 mod graph;
 mod node;
+mod parse;
 mod status;
+mod syntax;
 
+pub use columns::NodeColumns;
+pub use config::is_identifier;
 pub use error::GraphError;
+pub use explain::{Explainable, classify, explain};
 pub use graph::Graph;
 pub use node::{Condition, ForEach, Http, HttpPayload, Kind, Node, NodeId, PartTemplate, RetryPolicy, Sleep};
 pub use status::StatusSet;

@@ -1,0 +1,390 @@
+//! What each node type takes: its children and the settings in its `query`.
+//!
+//! Builders and the parser both come through here, so a hand-written node obeys the same rules.
+
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::Value as Json;
+
+use crate::{
+    Condition, ForEach, GraphError, Http, HttpPayload, Kind, NodeId, PartTemplate, RetryPolicy, Sleep,
+};
+
+pub const NODE_TYPES: [&str; 22] = [
+    "SQL",
+    "THEN",
+    "JOIN",
+    "RACE",
+    "IF",
+    "LOOP",
+    "BREAK",
+    "SLEEP",
+    "SLEEP_FOR",
+    "SLEEP_UNTIL",
+    "WAIT_SCHEDULE",
+    "SIGNAL",
+    "HTTP",
+    "HTTP_MULTIPART",
+    "RETRY",
+    "EXPECT",
+    "TIMEOUT",
+    "CATCH",
+    "FAIL",
+    "WITH_UNDO",
+    "FOR_EACH",
+    "CALL",
+];
+
+/// One node, with its children numbered. Reading it takes the children that its type uses.
+pub struct Parts<'a> {
+    pub node_type: &'a str,
+    pub query: Option<&'a str>,
+    pub left: Option<NodeId>,
+    pub right: Option<NodeId>,
+    pub condition: Option<NodeId>,
+    pub extras: Vec<NodeId>,
+}
+
+type Result<T> = std::result::Result<T, GraphError>;
+
+fn invalid(message: impl Into<String>) -> GraphError {
+    GraphError::Argument(message.into())
+}
+
+fn require(holds: bool, message: &str) -> Result<()> {
+    if holds { Ok(()) } else { Err(invalid(message)) }
+}
+
+/// Whether the text can name a result or a variable: `[A-Za-z_][A-Za-z0-9_]*`.
+pub fn is_identifier(text: &str) -> bool {
+    is_word(text) && !text.as_bytes()[0].is_ascii_digit()
+}
+
+fn is_word(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+}
+
+pub fn check_name(what: &str, name: &str) -> Result<()> {
+    if name.is_empty() {
+        Err(invalid(format!("{what} cannot be empty")))
+    } else if !is_identifier(name) {
+        Err(invalid(format!(
+            "{what} '{name}' is not a valid identifier: it must match [A-Za-z_][A-Za-z0-9_]*"
+        )))
+    } else {
+        Ok(())
+    }
+}
+
+impl Parts<'_> {
+    pub fn into_kind(mut self) -> Result<Kind> {
+        let kind = self.kind()?;
+        let unused = [
+            ("condition_node", self.condition.is_some()),
+            ("extra_nodes", !self.extras.is_empty()),
+            ("left_node", self.left.is_some()),
+            ("right_node", self.right.is_some()),
+        ];
+        match unused.iter().find(|(_, is_present)| *is_present) {
+            Some((key, _)) => Err(invalid(format!("{key} is not valid for {} nodes", self.node_type))),
+            None => Ok(kind),
+        }
+    }
+
+    fn kind(&mut self) -> Result<Kind> {
+        Ok(match self.node_type {
+            "SQL" => Kind::Sql { query: self.query()?.to_owned() },
+            "THEN" => Kind::Then { first: self.left()?, second: self.right()? },
+            "JOIN" => {
+                self.flow()?;
+                let first_two = [self.left()?, self.right()?];
+                Kind::Join { branches: first_two.into_iter().chain(self.extras.drain(..)).collect() }
+            }
+            "RACE" => Kind::Race { left: self.left()?, right: self.right()? },
+            "IF" => {
+                Kind::If { condition: self.test()?, then_branch: self.left()?, else_branch: self.right()? }
+            }
+            "LOOP" => Kind::Loop {
+                continue_on_failure: self.flow()?.continue_on_failure,
+                body: self.left()?,
+                condition: self.condition.take(),
+            },
+            "BREAK" => Kind::Break { value: self.optional::<Break>()?.break_value },
+            "SLEEP" => Kind::Sleep(Sleep::Seconds(seconds(self.query()?)?)),
+            "SLEEP_FOR" => Kind::Sleep(Sleep::For(duration(self.config::<Span>()?.micros)?)),
+            "SLEEP_UNTIL" => Kind::Sleep(Sleep::Until(self.config::<Instant>()?.unix_micros)),
+            "WAIT_SCHEDULE" => Kind::WaitSchedule { cron: self.config::<Schedule>()?.cron_expr },
+            "SIGNAL" => self.config::<Signal>()?.kind()?,
+            "HTTP" => self.config::<Request>()?.kind(false)?,
+            "HTTP_MULTIPART" => self.config::<Request>()?.kind(true)?,
+            "RETRY" => Kind::Retry { step: self.left()?, policy: self.config::<Retry>()?.policy()?.into() },
+            "EXPECT" => {
+                Kind::Expect { step: self.left()?, statuses: self.config::<Expect>()?.statuses.parse()? }
+            }
+            "TIMEOUT" => {
+                let after = self.config::<Span>()?.micros;
+                require(after > 0, POSITIVE_TIMEOUT)?;
+                Kind::Timeout { step: self.left()?, after }
+            }
+            "CATCH" => Kind::Catch { step: self.left()?, handler: self.right()? },
+            "FAIL" => Kind::Fail { message: self.config::<Fail>()?.message },
+            "WITH_UNDO" => Kind::WithUndo { step: self.left()?, undo: self.right()? },
+            "FOR_EACH" => self.config::<Each>()?.kind(self.left()?)?,
+            "CALL" => {
+                let Call { name, input } = self.config()?;
+                require(!name.is_empty(), "Workflow name cannot be empty")?;
+                Kind::Call { name, input }
+            }
+            other => return Err(GraphError::UnknownType(other.to_owned())),
+        })
+    }
+
+    fn test(&mut self) -> Result<Condition> {
+        let flow = self.flow()?;
+        match flow.condition_type.as_deref() {
+            None => self.condition.take().map(Condition::Graph).ok_or_else(|| self.missing("condition_node")),
+            Some("result_has_rows") => flow
+                .result_name
+                .map(Condition::HasRows)
+                .ok_or_else(|| self.missing("result_name in its query")),
+            Some(other) => Err(invalid(format!("unknown condition_type '{other}' in IF"))),
+        }
+    }
+
+    fn flow(&self) -> Result<Flow> {
+        let flow: Flow = self.optional()?;
+        let key = match (&flow.condition_node, &flow.extra_nodes) {
+            (Some(_), _) => "condition_node",
+            (_, Some(_)) => "extra_nodes",
+            _ => return Ok(flow),
+        };
+        Err(invalid(format!("{key} in {} must be a first-class Durofut field", self.node_type)))
+    }
+
+    fn left(&mut self) -> Result<NodeId> {
+        self.left.take().ok_or_else(|| self.missing("left_node"))
+    }
+
+    fn right(&mut self) -> Result<NodeId> {
+        self.right.take().ok_or_else(|| self.missing("right_node"))
+    }
+
+    fn query(&self) -> Result<&str> {
+        self.query.ok_or_else(|| self.missing("query"))
+    }
+
+    /// The parser fills in the path.
+    fn missing(&self, key: &str) -> GraphError {
+        GraphError::Incomplete {
+            path: String::new(),
+            reason: format!("{} nodes need a {key}", self.node_type),
+        }
+    }
+
+    fn optional<T: DeserializeOwned + Default>(&self) -> Result<T> {
+        if self.query.is_some() { self.config() } else { Ok(T::default()) }
+    }
+
+    fn config<T: DeserializeOwned>(&self) -> Result<T> {
+        let query = self.query()?;
+        // serde would also read a struct from an array, by position.
+        let parsed = if query.trim_start().starts_with('{') {
+            serde_json::from_str(query).map_err(|error| error.to_string())
+        } else {
+            Err("expected an object".into())
+        };
+        parsed.map_err(|why| invalid(format!("query in {} must be valid JSON config: {why}", self.node_type)))
+    }
+}
+
+const POSITIVE_TIMEOUT: &str = "Timeout must be positive";
+
+fn timeout_seconds(seconds: i32) -> Result<u32> {
+    require(seconds > 0, POSITIVE_TIMEOUT).map(|()| seconds.unsigned_abs())
+}
+
+fn seconds(text: &str) -> Result<i64> {
+    duration(text.trim().parse().map_err(|_| invalid("query in SLEEP must be a whole number of seconds"))?)
+}
+
+fn duration(length: i64) -> Result<i64> {
+    require(length >= 0, "Sleep duration must be non-negative").map(|()| length)
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Flow {
+    condition_type: Option<String>,
+    result_name: Option<String>,
+    continue_on_failure: bool,
+    condition_node: Option<IgnoredAny>,
+    extra_nodes: Option<IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+struct Break {
+    break_value: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Span {
+    micros: i64,
+}
+
+#[derive(Deserialize)]
+struct Instant {
+    unix_micros: i64,
+}
+
+#[derive(Deserialize)]
+struct Schedule {
+    cron_expr: String,
+}
+
+#[derive(Deserialize)]
+struct Expect {
+    statuses: String,
+}
+
+#[derive(Deserialize)]
+struct Fail {
+    message: String,
+}
+
+#[derive(Deserialize)]
+struct Call {
+    name: String,
+    input: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Signal {
+    signal_name: String,
+    timeout_seconds: Option<i32>,
+}
+
+impl Signal {
+    fn kind(self) -> Result<Kind> {
+        require(!self.signal_name.is_empty(), "Signal name cannot be empty")?;
+        let timeout_seconds = self.timeout_seconds.map(timeout_seconds).transpose()?;
+        Ok(Kind::Signal { name: self.signal_name, timeout_seconds })
+    }
+}
+
+#[derive(Deserialize)]
+struct Request {
+    url: String,
+    method: String,
+    body: Option<String>,
+    parts: Option<Json>,
+    headers: Option<Json>,
+    timeout_seconds: Option<i32>,
+}
+
+impl Request {
+    fn kind(self, is_multipart: bool) -> Result<Kind> {
+        let method = self.method.to_ascii_uppercase();
+        let methods = &["POST", "PUT", "PATCH", "GET", "DELETE"][..if is_multipart { 3 } else { 5 }];
+        if !methods.contains(&method.as_str()) {
+            return Err(invalid(format!("Invalid HTTP method '{method}': expected {}", methods.join(", "))));
+        }
+        let timeout_seconds = timeout_seconds(self.timeout_seconds.unwrap_or(30))?;
+        let payload = if is_multipart {
+            HttpPayload::Multipart(parts(self.parts)?)
+        } else {
+            self.body.map_or(HttpPayload::None, HttpPayload::Body)
+        };
+        let headers = match self.headers {
+            None => Vec::new(),
+            Some(Json::Object(headers)) => headers
+                .into_iter()
+                .filter_map(|(name, value)| Some((name, value.as_str()?.to_owned())))
+                .collect(),
+            Some(_) => return Err(invalid("headers must be a JSON object")),
+        };
+        Ok(Kind::Http(Box::new(Http { url: self.url, method, headers, payload, timeout_seconds })))
+    }
+}
+
+fn parts(parts: Option<Json>) -> Result<Vec<PartTemplate>> {
+    let Json::Array(parts) = parts.ok_or_else(|| invalid("parts is required"))? else {
+        return Err(invalid("parts must be a JSON array"));
+    };
+    require(!parts.is_empty(), "parts must contain at least one part")?;
+    let part = |(index, part): (usize, Json)| {
+        part.is_object().then(|| serde_json::from_value(part).ok()).flatten().ok_or_else(|| {
+            invalid(format!("parts[{index}] must be an object of strings, with name and data_b64"))
+        })
+    };
+    parts.into_iter().enumerate().map(part).collect()
+}
+
+#[derive(Deserialize)]
+struct Retry {
+    max_attempts: i32,
+    delay_micros: i64,
+    /// Null when it was not finite.
+    backoff: Option<f64>,
+    max_delay_micros: i64,
+    sqlstates: Option<Vec<String>>,
+    statuses: Option<String>,
+}
+
+impl Retry {
+    fn policy(self) -> Result<RetryPolicy> {
+        require(self.max_attempts >= 1, "max_attempts must be at least 1")?;
+        require(self.delay_micros >= 0, "delay must be non-negative")?;
+        require(self.max_delay_micros >= 0, "max_delay must be non-negative")?;
+        let backoff = self.backoff.filter(|backoff| backoff.is_finite() && *backoff >= 1.0);
+        Ok(RetryPolicy {
+            max_attempts: self.max_attempts.unsigned_abs(),
+            delay: self.delay_micros,
+            backoff: backoff.ok_or_else(|| invalid("backoff must be finite and at least 1"))?,
+            max_delay: self.max_delay_micros,
+            sqlstates: self
+                .sqlstates
+                .map(|codes| codes.iter().map(|code| sqlstate(code)).collect())
+                .transpose()?,
+            statuses: self.statuses.map(|statuses| statuses.parse()).transpose()?,
+        })
+    }
+}
+
+/// As in PL/pgSQL, a code that ends in `000` stands for its class.
+fn sqlstate(code: &str) -> Result<String> {
+    if !matches!(code.len(), 2 | 5) || !code.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
+        return Err(invalid(format!(
+            "Invalid SQLSTATE '{code}': expected a code such as 40P01 or a class such as 40"
+        )));
+    }
+    Ok(code.strip_suffix("000").unwrap_or(code).to_ascii_uppercase())
+}
+
+#[derive(Deserialize)]
+struct Each {
+    result_name: String,
+    item_name: String,
+    concurrency: i32,
+    #[serde(default)]
+    collect_failures: bool,
+    keep_results: Option<bool>,
+}
+
+impl Each {
+    fn kind(self, body: NodeId) -> Result<Kind> {
+        let source = self.result_name.strip_prefix('$').unwrap_or(&self.result_name);
+        let mut path = source.split('.');
+        check_name("Result name", path.next().unwrap_or_default())?;
+        require(path.all(is_word), "Result name is not a valid path, such as input.orders")?;
+        check_name("Item name", &self.item_name)?;
+        require(self.concurrency >= 1, "concurrency must be at least 1")?;
+        Ok(Kind::ForEach(Box::new(ForEach {
+            source: source.to_owned(),
+            item: self.item_name,
+            body,
+            concurrency: self.concurrency.unsigned_abs(),
+            collect_failures: self.collect_failures,
+            keep_results: self.keep_results.unwrap_or(true),
+        })))
+    }
+}

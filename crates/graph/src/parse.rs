@@ -1,0 +1,94 @@
+//! From text to a validated graph.
+
+use std::collections::BTreeMap;
+
+use crate::config::{Parts, check_name};
+use crate::syntax::{RawNode, Tree};
+use crate::{Graph, GraphError, Kind, MAX_DEPTH, Node, NodeId};
+
+impl Graph {
+    /// Reads graph JSON; any other text is one SQL step.
+    pub fn parse(text: &str) -> Result<Self, GraphError> {
+        let Some(mut tree) = Tree::read(text)? else {
+            return Ok(Self::from_preorder(vec![Node {
+                kind: Kind::Sql { query: text.into() },
+                name: None,
+            }]));
+        };
+        if let Some(fault) = tree.fault.take() {
+            let (path, reason) = (tree.path(fault.node), fault.reason);
+            return Err(if fault.in_tree {
+                GraphError::Tree { path, reason }
+            } else {
+                GraphError::Malformed(format!("{path}: {reason}"))
+            });
+        }
+        let order = preorder(&tree)?;
+        let mut ids = vec![NodeId::ROOT; tree.nodes.len()];
+        for (id, index) in (0..).zip(&order) {
+            ids[*index] = NodeId(id);
+        }
+        let mut nodes = Vec::with_capacity(order.len());
+        let mut configs = BTreeMap::new();
+        for index in order {
+            let kind = kind(&tree.nodes[index], &ids).map_err(|error| locate(error, &tree, index))?;
+            let raw = &mut tree.nodes[index];
+            if !matches!(kind, Kind::Sql { .. }) {
+                configs.extend(raw.query.take().map(|query| (ids[index], query)));
+            }
+            nodes.push(Node { kind, name: raw.result_name.take() });
+        }
+        let mut graph = Self::from_preorder(nodes);
+        graph.configs = configs;
+        Ok(graph)
+    }
+}
+
+/// The tree's nodes in the order of their ids.
+fn preorder(tree: &Tree) -> Result<Vec<usize>, GraphError> {
+    let is = |index: usize, node_type| tree.nodes[index].node_type.as_deref() == Some(node_type);
+    let mut order = Vec::with_capacity(tree.nodes.len());
+    let mut pending = vec![(0, 0)];
+    while let Some((index, depth)) = pending.pop() {
+        if depth > MAX_DEPTH {
+            let reason = format!("the graph exceeds the maximum nesting depth of {MAX_DEPTH}");
+            return Err(GraphError::Limit { path: tree.path(index), reason });
+        }
+        order.push(index);
+        let node = &tree.nodes[index];
+        let children = if is(index, "IF") {
+            [node.condition, node.left, node.right]
+        } else {
+            [node.left, node.right, node.condition]
+        };
+        for child in children.into_iter().flatten().chain(node.extras.iter().copied()).rev() {
+            let continues_sequence = is(index, "THEN") && is(child, "THEN");
+            pending.push((child, depth + usize::from(!continues_sequence)));
+        }
+    }
+    Ok(order)
+}
+
+fn kind(raw: &RawNode, ids: &[NodeId]) -> Result<Kind, GraphError> {
+    if let Some(name) = &raw.result_name {
+        check_name("Result name", name)?;
+    }
+    Parts {
+        node_type: raw.node_type.as_deref().unwrap_or_default(),
+        query: raw.query.as_deref(),
+        left: raw.left.map(|index| ids[index]),
+        right: raw.right.map(|index| ids[index]),
+        condition: raw.condition.map(|index| ids[index]),
+        extras: raw.extras.iter().map(|index| ids[*index]).collect(),
+    }
+    .into_kind()
+}
+
+fn locate(error: GraphError, tree: &Tree, index: usize) -> GraphError {
+    let path = tree.path(index);
+    match error {
+        GraphError::UnknownType(_) if index == 0 => error,
+        GraphError::Incomplete { reason, .. } => GraphError::Incomplete { path, reason },
+        _ => GraphError::Tree { path, reason: error.to_string() },
+    }
+}
