@@ -1,8 +1,11 @@
 //! The workflow state machine, templating and time arithmetic.
 
+pub mod check;
+pub mod cron;
 mod failure;
 mod http;
 mod rows;
+pub mod template;
 mod value;
 
 pub use failure::{Failure, HttpFailure};

@@ -1,7 +1,7 @@
 //! What a node yields.
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value as Json;
+use serde_json::{Map, Value as Json};
 
 use crate::{ColumnKind, Rows};
 
@@ -59,7 +59,10 @@ impl Value {
 /// The rows of a SQL result that has become JSON, as each branch of a join does.
 pub(crate) fn json_rows(json: &Json) -> Option<&[Json]> {
     let object = json.as_object().filter(|o| o.len() == 2 && o.contains_key("row_count"))?;
-    object.get("rows")?.as_array().map(Vec::as_slice)
+    let rows = object.get("rows")?.as_array()?;
+    let width = |row: &Json| row.as_object().map(Map::len);
+    let is_table = rows.iter().all(|row| width(row).is_some() && width(row) == width(&rows[0]));
+    is_table.then_some(rows)
 }
 
 pub(crate) fn first_cell(rows: &[Json]) -> Option<&Json> {

@@ -1,0 +1,73 @@
+//! Cron expressions in a time zone.
+
+use chrono::DateTime;
+use chrono_tz::Tz;
+use croner::Cron;
+use croner::parser::{CronParser, FixedTimeRule};
+
+use crate::{Failure, Micros};
+
+const MAX_EXPRESSION_BYTES: usize = 1000;
+
+/// Minute, hour, day, month and weekday, with optional seconds before and an optional year after.
+///
+/// When clocks change, a job at fixed times runs once: at the end of a skipped hour, or in the
+/// first pass of a repeated one. A job with `*` or a step in its time follows the real clock.
+#[derive(Clone, Debug)]
+pub struct Schedule {
+    cron: Cron,
+    zone: Tz,
+}
+
+impl Schedule {
+    pub fn parse(cron_expr: &str, time_zone: &str) -> Result<Self, Failure> {
+        let invalid = |message: String| {
+            Failure::new("22023", message).with_hint(
+                "Give minute, hour, day, month and weekday, such as '0 9 * * MON-FRI', or '@daily'.",
+            )
+        };
+        if cron_expr.len() > MAX_EXPRESSION_BYTES || !cron_expr.is_ascii() {
+            let message =
+                format!("Invalid cron expression: expected at most {MAX_EXPRESSION_BYTES} ASCII characters");
+            return Err(invalid(message));
+        }
+        let parser =
+            CronParser::builder().sloppy_ranges(true).fixed_time_rule(FixedTimeRule::NoWildcard).build();
+        let cron = parser
+            .parse(&normalize(cron_expr))
+            .map_err(|error| invalid(format!("Invalid cron expression '{cron_expr}': {error}")))?;
+        Ok(Self { cron, zone: zone(time_zone)? })
+    }
+
+    /// The first tick strictly after the instant; `None` if there is none, as for 30 February.
+    pub fn next_after(&self, instant: Micros) -> Option<Micros> {
+        // Ticks are whole seconds, and the library handles the years 1 to 5000.
+        let start = DateTime::from_timestamp(instant.div_euclid(1_000_000), 0)
+            .filter(|start| (1..croner::YEAR_UPPER_LIMIT).contains(&chrono::Datelike::year(start)))?;
+        let next = self.cron.find_next_occurrence(&start.with_timezone(&self.zone), false).ok()?;
+        Some(next.timestamp_micros())
+    }
+}
+
+/// Also accepts what pg_durable did: names in full, and a year after five fields.
+fn normalize(cron_expr: &str) -> String {
+    const NAMES: &str = "JANUARY FEBRUARY MARCH APRIL JUNE JULY AUGUST SEPTEMBER OCTOBER NOVEMBER DECEMBER \
+        SUNDAY MONDAY TUESDAY WEDNESDAY THURSDAY FRIDAY SATURDAY TUES THURS";
+    let text =
+        NAMES.split(' ').fold(cron_expr.to_ascii_uppercase(), |text, name| text.replace(name, &name[..3]));
+    let has_year = |field: &str| field.split(|c: char| !c.is_ascii_digit()).any(|number| number.len() == 4);
+    match text.split_whitespace().collect::<Vec<_>>()[..] {
+        [_, _, _, _, _, last] if has_year(last) => format!("0 {text}"),
+        _ => text,
+    }
+}
+
+/// Like PostgreSQL, ignores the case of the name.
+fn zone(name: &str) -> Result<Tz, Failure> {
+    let any_case =
+        || chrono_tz::TZ_VARIANTS.iter().copied().find(|zone| zone.name().eq_ignore_ascii_case(name));
+    name.parse().ok().or_else(any_case).ok_or_else(|| {
+        Failure::new("22023", format!("time zone \"{name}\" not recognized"))
+            .with_hint("Give an IANA name, such as 'Europe/Paris'.")
+    })
+}
