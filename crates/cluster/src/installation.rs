@@ -1,11 +1,12 @@
 //! An installed PostgreSQL, as its `pg_config` describes it.
 
-use std::env;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{env, fs};
 
 use crate::account::Account;
-use crate::error::{Error, Result};
+use crate::error::{Doing, Error, Result};
 use crate::{files, process};
 
 /// The `pg_config` named by `PG_CONFIG`, or else the one on the path.
@@ -67,20 +68,46 @@ impl Installation {
 
     /// Copies it under `root`. PostgreSQL finds its files relative to its programs, so the copy stands alone.
     pub fn copy_to(&self, root: &Path) -> Result<Self> {
+        files::create_dirs(root)?;
+        let root = root.canonicalize().doing("resolve", root)?;
         let dirs = [&self.bindir, &self.pkglibdir, &self.sharedir];
         let is_common = |prefix: &&Path| dirs.iter().all(|dir| dir.starts_with(prefix));
         let prefix = self.bindir.ancestors().find(is_common).unwrap_or(Path::new("/"));
-        let moved = |dir: &Path| root.join(dir.strip_prefix(prefix).unwrap_or(dir));
-        for dir in dirs {
-            files::copy_tree(dir, &moved(dir), Account::Caller)?;
+        let moves = dirs.map(|dir| (dir.as_path(), root.join(dir.strip_prefix(prefix).unwrap_or(dir))));
+        for (from, to) in &moves {
+            files::copy_tree(from, to, Account::Caller)?;
         }
+
         // Asking the copy, and checking its answer, keeps later writes away from the original.
-        let copy = Self::of(&moved(&self.bindir).join("pg_config"))?;
-        let root = root.canonicalize().unwrap_or_else(|_| root.to_owned());
-        if copy.pkglibdir.starts_with(&root) && copy.sharedir.starts_with(&root) {
-            Ok(copy)
-        } else {
-            Err(Error::NotRelocatable(self.bindir.clone()))
+        let bindir = &moves[0].1;
+        let stands_alone =
+            |copy: &Self| copy.pkglibdir.starts_with(&root) && copy.sharedir.starts_with(&root);
+        if !stands_alone(&Self::of(&bindir.join("pg_config"))?) {
+            for program in ["pg_config", "initdb", "postgres"] {
+                rewrite_paths(&bindir.join(program), &moves)?;
+            }
+        }
+        let copy = Self::of(&bindir.join("pg_config"))?;
+        if stands_alone(&copy) { Ok(copy) } else { Err(Error::NotRelocatable(self.bindir.clone())) }
+    }
+}
+
+/// conda writes its prefix over a long placeholder in each program, which defeats PostgreSQL's own relocation.
+/// The padding that it leaves has room for another path, so move the copy the same way.
+fn rewrite_paths(program: &Path, moves: &[(&Path, PathBuf)]) -> Result<()> {
+    let mut image = fs::read(program).doing("read", program)?;
+    for (from, to) in moves {
+        let (mut old, mut new) = (from.as_os_str().as_bytes().to_vec(), to.as_os_str().as_bytes().to_vec());
+        let room = old.len().max(new.len()) + 1;
+        old.resize(room, 0);
+        new.resize(room, 0);
+        let mut next = 0;
+        while let Some(offset) =
+            image[next..].windows(room).position(|found| found[0] == b'/' && found == old)
+        {
+            image[next + offset..][..room].copy_from_slice(&new);
+            next += offset + room;
         }
     }
+    files::replace(program, &image, 0o755)
 }

@@ -145,3 +145,29 @@ pub fn under(root: &Path, path: &Path) -> PathBuf {
 pub fn read(path: &Path) -> Result<Vec<u8>> {
     fs::read(path).with_context(|| format!("could not read {}", path.display()))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn installing_replaces_older_versions_under_destdir_and_spares_other_extensions() {
+        std::env::set_current_dir(outlast_cluster::checkout_root().unwrap()).unwrap();
+        let server = Installation::chosen().unwrap();
+        let destdir = cache_dir().unwrap().join(format!("destdir-{}", std::process::id()));
+        let share = under(&destdir, &server.extension_dir());
+        let (older, other) = (share.join("pg_outlast--0.0.1.sql"), share.join("pg_outlast_extras.control"));
+        files::create_dirs(&share).unwrap();
+        fs::write(&older, "").unwrap();
+        fs::write(&other, "").unwrap();
+
+        let mut written = install(&other, &server, &destdir).unwrap();
+        let mut found = installed_files(&server, &destdir);
+        written.sort();
+        found.sort();
+        assert_eq!(found, written);
+        assert!(written.contains(&share.join(format!("pg_outlast--{VERSION}.sql"))));
+        assert!(!older.exists() && other.exists());
+        files::remove_tree(&destdir).unwrap();
+    }
+}

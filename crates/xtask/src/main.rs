@@ -12,6 +12,8 @@ mod shell;
 mod system;
 mod test;
 
+use std::process::ExitCode;
+
 use anyhow::Result;
 use clap::Parser;
 use outlast_cluster::{Profile, checkout_root};
@@ -31,7 +33,11 @@ enum Task {
     /// Build Debian packages in target/package
     Package,
     /// Run orders through a throwaway PostgreSQL, killing it midway
-    Demo,
+    Demo {
+        /// Leave the server running afterwards, until Ctrl-C
+        #[arg(long)]
+        keep: bool,
+    },
     /// Run every test
     Test(test::Options),
     /// Run every test on every supported PostgreSQL
@@ -54,15 +60,24 @@ enum Task {
     Freeze,
 }
 
-fn main() -> Result<()> {
-    let task = Task::parse();
+fn main() -> ExitCode {
+    match perform(Task::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn perform(task: Task) -> Result<()> {
     std::env::set_current_dir(checkout_root()?)?;
     match task {
         Task::Build => install::build(&system::prepare(Purpose::Build)?),
         Task::Install(options) => install::install(&options),
         Task::Uninstall(places) => install::uninstall(&places),
         Task::Package => package::package(&system::prepare(Purpose::Package)?),
-        Task::Demo => scratch::demo(),
+        Task::Demo { keep } => scratch::demo(keep),
         Task::Test(options) => test::test(&options),
         Task::TestAll => test::test_all(),
         Task::Lint => lint::lint(&system::prepare(Purpose::Lint)?),

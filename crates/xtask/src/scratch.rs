@@ -38,11 +38,12 @@ pub fn start(installation: Installation, settings: &[(&str, &str)]) -> Result<Se
     Ok(server)
 }
 
-pub fn demo() -> Result<()> {
+pub fn demo(keep: bool) -> Result<()> {
     extension::stage(&system::prepare(Purpose::Build)?, Profile::Debug)?;
     run(shell::cargo("build").args(["--package", "outlast-demo"]))?;
     // Taking our place, the demo alone answers Ctrl-C, and make waits until it has cleaned up.
-    Err(Command::new(shell::target_dir().join("debug/outlast-demo")).exec()).context("could not run the demo")
+    let mut demo = Command::new(shell::target_dir().join("debug/outlast-demo"));
+    Err(demo.args(keep.then_some("--keep")).exec()).context("could not run the demo")
 }
 
 pub fn psql(options: &Options) -> Result<()> {

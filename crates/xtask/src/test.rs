@@ -46,13 +46,21 @@ fn test_on(server: &Installation, options: &Options) -> Result<()> {
     stage(server)?;
 
     say(format!("Testing on {}", server.version));
-    let mut cargo = workspace_cargo("test", server)?;
-    cargo.arg("--no-fail-fast").env("PG_CONFIG", &server.pg_config);
     if options.server_only {
-        for name in server_tests() {
-            cargo.args(["--test", &name]);
-        }
+        return run_tests(server, server_tests().iter().flat_map(|name| ["--test", name]), options);
     }
+    // Few crates have doctests, so they go first and the output ends with a count that means something.
+    let doctests = run_tests(server, ["--doc"], options);
+    run_tests(server, ["--tests"], options).and(doctests)
+}
+
+fn run_tests<'a>(
+    server: &Installation,
+    targets: impl IntoIterator<Item = &'a str>,
+    options: &Options,
+) -> Result<()> {
+    let mut cargo = workspace_cargo("test", server)?;
+    cargo.arg("--no-fail-fast").args(targets).env("PG_CONFIG", &server.pg_config);
     if env::var_os("RUST_TEST_THREADS").is_none() {
         // Most tests wait for a server more than they compute.
         cargo.env("RUST_TEST_THREADS", (thread::available_parallelism()?.get() * 3).min(24).to_string());

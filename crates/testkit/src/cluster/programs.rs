@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use outlast_cluster::process::output;
-use outlast_cluster::{SUPERUSER, files};
+use outlast_cluster::{SUPERUSER, Server, files};
 
 use super::Cluster;
 use crate::session::literal;
@@ -90,13 +90,58 @@ impl Cluster {
         let upgraded = self.recipe.clone().major(major).create();
         {
             let (old, new) = (self.server(), upgraded.server());
+            if knows_column_versions(&old) && !knows_column_versions(&new) {
+                forget_column_versions(&old);
+            }
             let mut upgrade = new.server_command("pg_upgrade");
             upgrade.env("PGPASSWORD", old.password()).args(["--no-sync", "--username", SUPERUSER]);
             upgrade.arg("--old-bindir").arg(&old.installation().bindir);
             upgrade.arg("--old-datadir").arg(old.data_dir()).arg("--new-datadir").arg(new.data_dir());
-            or_fail(output(&mut upgrade));
+            or_fail(output(&mut upgrade).map_err(|error| with_named_logs(&error.to_string())));
         }
         upgraded.start_again();
         upgraded
     }
+}
+
+/// pg_upgrade only names the files that say why it failed, and they go with the cluster.
+fn with_named_logs(report: &str) -> String {
+    let paths = report.split(['"', ' ', '\n']).filter(|word| word.contains("/pg_upgrade_output.d/"));
+    let logs = paths.filter_map(|path| std::fs::read_to_string(path).ok());
+    logs.fold(report.to_owned(), |report, log| {
+        let lines: Vec<_> = log.lines().collect();
+        report + "\n" + &lines[lines.len().saturating_sub(30)..].join("\n")
+    })
+}
+
+/// Recent minor releases (15.20, for one) give every column this option, and pg_upgrade into a release from before
+/// it (18.6, for one) stops at it. Our two servers come from different distributors, so they can be such a pair.
+const COLUMN_VERSION: &str = "pg_attver";
+
+fn knows_column_versions(server: &Server) -> bool {
+    let pg_dump = server.installation().bindir.join("pg_dump");
+    String::from_utf8_lossy(&or_fail(std::fs::read(pg_dump))).contains(COLUMN_VERSION)
+}
+
+fn forget_column_versions(stopped: &Server) {
+    let list = "COPY (SELECT datname FROM pg_database WHERE datallowconn) TO";
+    let names = stopped.dir().join("databases");
+    run_alone(stopped, "template1", &format!("{list} {}", literal(names.to_string_lossy())));
+    for database in or_fail(std::fs::read_to_string(names)).lines() {
+        let others =
+            format!("ARRAY(SELECT o FROM unnest(attoptions) o WHERE o NOT LIKE '{COLUMN_VERSION}=%')");
+        let update =
+            format!("UPDATE pg_attribute SET attoptions = nullif({others}, '{{}}') WHERE attrelid >= 16384");
+        run_alone(stopped, database, &update);
+    }
+}
+
+/// Runs a statement in single-user mode, where no worker can act.
+fn run_alone(stopped: &Server, database: &str, sql: &str) {
+    let script = or_fail(stopped.write_file("alone.sql", sql.as_bytes()));
+    let mut postgres = stopped.server_command("postgres");
+    postgres.args(["--single", "-F", "-c", "exit_on_error=on", "-c", "shared_preload_libraries=", "-D"]);
+    postgres.arg(stopped.data_dir()).arg(database).stdin(or_fail(std::fs::File::open(script)));
+    let done = or_fail(postgres.output());
+    assert!(done.status.success(), "{}", String::from_utf8_lossy(&done.stderr));
 }
