@@ -4,12 +4,18 @@ pub mod check;
 pub mod cron;
 mod failure;
 mod http;
+mod machine;
 mod rows;
+pub mod simulate;
 pub mod template;
 mod value;
 
 pub use failure::{Failure, HttpFailure};
 pub use http::{HttpBody, HttpCall, Part, http_value};
+pub use machine::{
+    Command, Context, Ending, Event, Machine, Record, RecordOutcome, Report, State, Storage, TaskId,
+    TaskKind, view,
+};
 pub use rows::{Column, ColumnKind, Rows};
 pub use value::Value;
 

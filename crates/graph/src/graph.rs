@@ -1,6 +1,8 @@
 //! A validated graph, held flat so that nothing about it needs recursion.
 
+use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, OnceLock};
 
 use crate::{Condition, Kind, Node, NodeId};
 
@@ -11,6 +13,17 @@ pub struct Graph {
     links: Vec<Link>,
     /// The `query` of each node other than SQL, as written.
     pub(crate) configs: BTreeMap<NodeId, String>,
+    derived: Derived,
+}
+
+/// A cache, so no part of what makes two graphs equal.
+#[derive(Clone, Debug, Default)]
+struct Derived(OnceLock<Arc<dyn Any + Send + Sync>>);
+
+impl PartialEq for Derived {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -31,7 +44,16 @@ impl Graph {
                 links[index].end = links[child.index()].end;
             }
         }
-        Self { nodes, links, configs: BTreeMap::new() }
+        Self { nodes, links, configs: BTreeMap::new(), derived: Derived::default() }
+    }
+
+    /// What the state machine works out from the graph: made on first use, and kept with it.
+    ///
+    /// # Panics
+    /// If asked for two different types.
+    pub fn derived<T: Any + Send + Sync>(&self, derive: impl FnOnce(&Self) -> T) -> &T {
+        let kept = self.derived.0.get_or_init(|| Arc::new(derive(self)));
+        kept.downcast_ref().expect("a graph keeps one derived type")
     }
 
     /// # Panics

@@ -1,0 +1,185 @@
+//! Failures and interruptions: stopping threads, and finding who handles what.
+
+use outlast_graph::{Kind, NodeId, RetryPolicy};
+
+use super::heap::Blob;
+use super::protocol::{Report, TaskKind};
+use super::run::{Place, Run};
+use super::thread::{At, Data, Exit, Fault, Role, Stop, ThreadId};
+use super::undo_log::{Scope, Why};
+use super::{backoff, keys, waits};
+use crate::{Failure, Value};
+
+impl Run<'_> {
+    /// Whether the thread may start nothing new.
+    pub fn is_stopping(&self, id: ThreadId) -> bool {
+        self.state.enclosing(id).any(|(.., frame)| frame.closing)
+            || (self.state.cancelled.is_some() && !self.state.is_in_undo(id))
+    }
+
+    /// Ends the waits of a stopping thread and its branches, and with `at_once` their SQL and HTTP steps.
+    /// Each is put back before its step, where it halts. Undos go on.
+    pub fn interrupt(&mut self, id: ThreadId, at_once: bool) {
+        for id in self.state.family(id) {
+            match self.thread(id).at {
+                _ if self.thread(id).is_settled() => continue,
+                At::Task(task) if at_once || task.kind == TaskKind::Child => self.abandon(id, task),
+                At::Task(_) => continue,
+                At::Wait(wait) => self.record_abandoned(self.place(id, wait.node, wait.since)),
+                _ => {}
+            }
+            match self.thread(id).position() {
+                Some(node) => self.go(id, At::Enter(node)),
+                None => self.review_later(id),
+            }
+        }
+    }
+
+    /// Stops a thread that may go no further. If a timeout of its own is why, that now fails.
+    pub fn halt(&mut self, id: ThreadId) {
+        let expired = self.thread(id).frames.iter().enumerate().find_map(|(depth, frame)| {
+            match self.kind(frame.node) {
+                Kind::Timeout { after, .. } if frame.closing => Some((depth, frame.node, *after)),
+                _ => None,
+            }
+        });
+        let Some((depth, node, after)) = expired else { return self.stop(id, Stop::Halted) };
+        let failure = Failure::new("57014", format!("Step timed out after {}s", waits::seconds(after)));
+        self.raise_from(id, depth + 1, failure.at(node), Some(node));
+    }
+
+    fn stop(&mut self, id: ThreadId, stop: Stop) {
+        self.thread_mut(id).stop = Some(stop);
+        self.wake(id);
+    }
+
+    pub fn fail_step(&mut self, place: Place, failure: Failure, origin: Option<NodeId>, report: Report) {
+        let failure = failure.at(place.node);
+        self.thread_mut(place.thread).at = At::Enter(place.node);
+        self.record_failure(place, &failure, report);
+        self.raise(place.thread, failure, origin);
+    }
+
+    pub fn raise(&mut self, id: ThreadId, failure: Failure, origin: Option<NodeId>) {
+        self.raise_from(id, self.thread(id).frames.len(), failure, origin);
+    }
+
+    /// Offers a failure to the outermost `depth` frames, from the inside out.
+    fn raise_from(&mut self, id: ThreadId, depth: usize, mut failure: Failure, origin: Option<NodeId>) {
+        let may_handle = |node: NodeId| origin.is_none_or(|origin| node <= origin);
+        for depth in (0..depth).rev() {
+            let node = self.thread(id).frames[depth].node;
+            if may_handle(node) && self.handle(id, depth, &failure) {
+                return;
+            }
+            failure = self.fail_frame(id, depth, failure);
+        }
+        if may_handle(self.thread(id).root) && self.keeps_its_failure(id) {
+            return self.end_with_failure(id, &failure);
+        }
+        let failure = self.heap.add(Blob::Failure(Box::new(failure)));
+        self.stop(id, Stop::Failed(Fault { failure, origin }));
+    }
+
+    /// Fails the retry of the top frame, whatever attempts it has left.
+    pub fn give_up(&mut self, id: ThreadId, failure: Failure) {
+        let Some(depth) = self.thread(id).frames.len().checked_sub(1) else { return };
+        if let Some(step) = self.thread(id).position() {
+            self.thread_mut(id).at = At::Enter(step);
+        }
+        let failure = self.fail_frame(id, depth, failure);
+        self.raise_from(id, depth, failure, None);
+    }
+
+    fn fail_frame(&mut self, id: ThreadId, depth: usize, mut failure: Failure) -> Failure {
+        let place = self.frame_place(id, depth);
+        self.record_failure(place, &failure, Report::default());
+        if place.node != NodeId::ROOT && matches!(self.kind(place.node), Kind::Loop { .. }) {
+            failure.message.insert_str(0, "Loop sub-orchestration failed: ");
+        }
+        failure
+    }
+
+    fn handle(&mut self, id: ThreadId, depth: usize, failure: &Failure) -> bool {
+        let frame = &self.thread(id).frames[depth];
+        match (self.kind(frame.node), &frame.data) {
+            (Kind::Catch { step, handler }, Data::None) => {
+                self.abandon_scope(id, depth, *step, failure, false);
+                let error = self.heap.hold(Value::Json(failure.to_json()));
+                self.thread_mut(id).frames[depth].data = Data::Handling(error);
+                self.go(id, At::Enter(*handler));
+            }
+            (Kind::Loop { body, continue_on_failure: true, .. }, Data::Loop(pass))
+                if pass.result.is_none() =>
+            {
+                self.abandon_scope(id, depth, *body, failure, false);
+                self.next_pass(id, *body, false);
+            }
+            (Kind::Retry { step, policy }, Data::Retry(attempts))
+                if attempts.number.saturating_sub(attempts.forgiven) < policy.max_attempts
+                    && policy.covers(&failure.sqlstate, failure.status()) =>
+            {
+                self.abandon_scope(id, depth, *step, failure, true);
+                self.next_attempt(id, *step, policy, failure);
+            }
+            _ => return false,
+        }
+        true
+    }
+
+    /// Drops all that is under the frame at `depth`, whose child `node` has failed, and starts to undo it.
+    fn abandon_scope(&mut self, id: ThreadId, depth: usize, node: NodeId, failure: &Failure, rerun: bool) {
+        self.unwind(id, depth + 1);
+        if self.plan.facts(node).has_undo {
+            let thread = self.thread(id);
+            let scope = Scope::Part { node, path: thread.current_path(), mark: thread.frames[depth].mark };
+            let attempt_failure = rerun.then(|| self.heap.add(Blob::Failure(Box::new(failure.clone()))));
+            self.start_undoing(id, scope, Why::failed(failure), attempt_failure);
+        }
+    }
+
+    fn next_attempt(&mut self, id: ThreadId, step: NodeId, policy: &RetryPolicy, failure: &Failure) {
+        let Some(Data::Retry(attempts)) = self.top_data(id) else { return };
+        let (failed, failures) = (attempts.number, attempts.number.saturating_sub(attempts.forgiven));
+        attempts.number = failed.saturating_add(1);
+        self.thread_mut(id).names = attempts.names.clone();
+        let jitter = keys::jitter(&self.context.seed, step, &self.thread(id).current_path(), failed);
+        let delay = backoff::delay(policy, failures, jitter, failure, self.now);
+        self.enter_at(id, step, self.now.saturating_add(delay));
+    }
+
+    /// Whether the thread's failure is its result, rather than its parent's failure.
+    fn keeps_its_failure(&self, id: ThreadId) -> bool {
+        let thread = self.thread(id);
+        match (thread.role, self.graph.parent(thread.root).map(|parent| self.kind(parent))) {
+            (Role::Item, Some(Kind::ForEach(each))) => each.collect_failures,
+            (role, _) => matches!(role, Role::Undo(_)),
+        }
+    }
+
+    fn end_with_failure(&mut self, id: ThreadId, failure: &Failure) {
+        self.unwind(id, 0);
+        let error = self.heap.hold(Value::Json(failure.to_json()));
+        self.go(id, At::Done(Exit::Failed(error)));
+        self.start_undoing(id, self.thread_scope(id), Why::failed(failure), None);
+    }
+
+    /// Drops a thread's settled branches and all but `keep` of its frames. A step among those whose
+    /// outcome is unknown is owed its undo.
+    pub fn unwind(&mut self, id: ThreadId, keep: usize) {
+        for member in self.state.family(id).into_iter().rev() {
+            while self.thread(member).frames.len() > if member == id { keep } else { 0 } {
+                if let Some(frame) = self.thread_mut(member).frames.pop()
+                    && let Data::WithUndo(step) = &frame.data
+                    && step.uncertain
+                {
+                    self.owe_undo(member, &frame, step, None);
+                }
+            }
+            if member != id {
+                self.state.threads.remove(&member);
+            }
+        }
+        self.thread_mut(id).kids.clear();
+    }
+}

@@ -1,0 +1,263 @@
+//! Starting a new instance at a node of another, as if it had got there by itself.
+
+use std::cmp::Ordering;
+use std::collections::HashMap;
+
+use outlast_graph::{Graph, Kind, NodeId};
+
+use super::codec;
+use super::heap::{Datum, Heap};
+use super::plan::bound_name;
+use super::protocol::Command;
+use super::record::{Record, RecordOutcome};
+use super::run::Run;
+use super::state::State;
+use super::thread::{At, Data, Exit, MAIN, Stop, Thread, ThreadId};
+use super::undo_log::{self, Status};
+use crate::{Failure, Value};
+
+pub struct Source<'a> {
+    pub state: &'a State,
+    pub heap: Heap<'a>,
+    pub records: &'a [Record],
+}
+
+/// The part of the source's work that the fork takes as done.
+struct Past {
+    /// The loops around the target, outermost first, each with its pass and its thread.
+    loops: Vec<(NodeId, u64, ThreadId)>,
+    /// For each node that is behind us in those passes, the thread that ran it.
+    behind: Vec<Option<ThreadId>>,
+}
+
+impl Past {
+    fn add(&mut self, graph: &Graph, node: NodeId, thread: ThreadId) {
+        self.behind[node.index()..graph.subtree_end(node).index()].fill(Some(thread));
+    }
+
+    /// The thread that one run of a node belongs to, if that run is in the past.
+    fn owner(&self, graph: &Graph, node: NodeId, path: &[u64]) -> Option<ThreadId> {
+        let around = self.loops.iter().take_while(|(open, ..)| *open != node && graph.contains(*open, node));
+        for ((_, pass, thread), ran_in) in around.zip(path) {
+            match ran_in.cmp(pass) {
+                Ordering::Less => return Some(*thread),
+                Ordering::Greater => return None,
+                Ordering::Equal => {}
+            }
+        }
+        *self.behind.get(node.index())?
+    }
+}
+
+impl Source<'_> {
+    /// The passes in which a node last ran.
+    fn last_path(&self, graph: &Graph, node: NodeId) -> Option<Vec<u64>> {
+        let is_at_node = |thread: &&Thread| {
+            let mut nodes = thread.frames.iter().map(|frame| frame.node).chain(thread.position());
+            !matches!(thread.at, At::Delay(_)) && nodes.any(|at| graph.contains(node, at))
+        };
+        let mut recorded = self.records.iter().rev().filter(|record| graph.contains(node, record.node));
+        let mut path = (self.state.threads.values().find(is_at_node).map(Thread::current_path))
+            .or_else(|| recorded.find(|record| !record.undo && !record.redo).map(Record::path))?;
+        path.truncate(
+            graph.ancestors(node).filter(|a| matches!(graph.node(*a).kind, Kind::Loop { .. })).count(),
+        );
+        Some(path)
+    }
+
+    /// The record that ended the run of a node in the given passes.
+    fn ending_of(&self, graph: &Graph, node: NodeId, path: &[u64]) -> Option<&Record> {
+        let last_step = graph.steps(node).last()?;
+        let mut records = self.records.iter().rev().filter(|record| graph.contains(node, record.node));
+        records.find(|record| record.node == last_step && record.path() == path)
+    }
+
+    /// Where the fork really starts, and in which passes.
+    fn target(&self, graph: &Graph, node: NodeId) -> Result<(NodeId, Vec<u64>), Failure> {
+        let refuse =
+            |why: &str| Failure::new("55000", format!("cannot fork at node {node}")).with_detail(why);
+        if graph.get(node).is_none() {
+            return Err(Failure::new("42704", format!("the instance has no node {node}")));
+        }
+        if self.state.is_undoing() {
+            return Err(refuse("The instance's undos are still running."));
+        }
+        let mut target = node;
+        let path = self.last_path(graph, node);
+        for ancestor in graph.ancestors(node) {
+            match graph.node(ancestor).kind {
+                Kind::ForEach(_) => {
+                    let hint = format!("Fork at the for_each, node {ancestor}, or use df.retry_failed.");
+                    return Err(refuse("It is in the body of a for_each.").with_hint(hint));
+                }
+                Kind::WithUndo { undo, .. } if graph.contains(undo, node) => {
+                    return Err(refuse("It is part of an undo.").with_hint("df.retry_failed retries undos."));
+                }
+                // What came before the node in this step was undone with it.
+                Kind::WithUndo { undo, .. } if self.ran_in(graph, undo, ancestor) => target = ancestor,
+                _ => {}
+            }
+        }
+        let path = path.and_then(|_| self.last_path(graph, target));
+        let path = path.or_else(|| (node == NodeId::ROOT).then(Vec::new));
+        Ok((target, path.ok_or_else(|| refuse("The instance never reached it."))?))
+    }
+
+    /// Whether `undo` ran for the last run of `step`.
+    fn ran_in(&self, graph: &Graph, undo: NodeId, step: NodeId) -> bool {
+        let path = self.last_path(graph, step).unwrap_or_default();
+        self.records
+            .iter()
+            .any(|record| graph.contains(undo, record.node) && record.path().starts_with(&path))
+    }
+}
+
+impl Run<'_> {
+    pub fn fork(mut self, source: &Source<'_>, node: NodeId) -> Result<Vec<Command>, Failure> {
+        let (target, path) = source.target(self.graph, node)?;
+        self.state.started_at = self.now;
+        self.state.threads.insert(MAIN, Thread::default());
+        let past = self.descend(source, target, &path);
+        self.restore_names(source, &past);
+        for thread in self.state.threads.values_mut().filter(|thread| thread.exit().is_none()) {
+            thread.stop = Some(Stop::Halted);
+        }
+        for (_, entry) in undo_log::entries(&source.heap, source.state.log.first) {
+            if entry.status == Status::Undone && past.owner(self.graph, entry.node, &entry.path).is_some() {
+                entry.references().for_each(|key| self.heap.adopt(&source.heap, key));
+                self.state.log.push(&mut self.heap, entry);
+            }
+        }
+        if source.heap.is_damaged() {
+            return Err(codec::damaged());
+        }
+        self.redo_from(self.state.log.first);
+        Ok(self.finish())
+    }
+
+    /// Builds the threads and frames that lead from the root to the target.
+    fn descend(&mut self, source: &Source<'_>, target: NodeId, path: &[u64]) -> Past {
+        let graph = self.graph;
+        let mut past = Past { loops: Vec::new(), behind: vec![None; graph.len()] };
+        let (mut id, mut node) = (MAIN, NodeId::ROOT);
+        while let Some(child) = graph.children(node).into_iter().find(|child| graph.contains(*child, target))
+        {
+            let first = NodeId(node.0 + 1);
+            let kind = self.kind(node);
+            if !matches!(kind, Kind::Then { .. }) {
+                self.open_frame(id, node);
+            }
+            if matches!(kind, Kind::Join { .. } | Kind::Race { .. }) {
+                id = self.restore_branches(source, &mut past, id, node, child);
+            } else if child != first {
+                past.add(graph, first, id);
+            }
+            if let Kind::Loop { .. } = kind {
+                let number = path.get(past.loops.len()).copied().unwrap_or(1);
+                past.loops.push((node, number, id));
+                let body = source.ending_of(graph, first, &path[..past.loops.len().min(path.len())]);
+                let result = (child != first).then(|| self.recorded_result(source, body));
+                if let Some(Data::Loop(pass)) = self.top_data(id) {
+                    (pass.number, pass.result) = (number, result);
+                }
+            } else if matches!(kind, Kind::Catch { .. }) && child != first {
+                let failures = source.records.iter().filter(|r| !r.undo && graph.contains(first, r.node));
+                let error = failures.rev().find_map(Record::failure).map(Failure::to_json);
+                let error = self.heap.hold(Value::Json(error.unwrap_or_default()));
+                self.top_data(id).into_iter().for_each(|data| *data = Data::Handling(error.clone()));
+            }
+            node = child;
+        }
+        self.thread_mut(id).at = At::Enter(target);
+        past
+    }
+
+    /// A join's other branches keep their results if they completed. All others start over.
+    fn restore_branches(
+        &mut self,
+        source: &Source<'_>,
+        past: &mut Past,
+        id: ThreadId,
+        node: NodeId,
+        taken: NodeId,
+    ) -> ThreadId {
+        self.thread_mut(id).at = At::Branches;
+        let path = self.thread(id).current_path();
+        let mut taken_thread = id;
+        for branch in self.graph.children(node) {
+            let kid = self.add_branch(id, branch);
+            let completed = source.ending_of(self.graph, branch, &path).filter(|record| {
+                matches!((self.kind(node), &record.outcome), (Kind::Join { .. }, RecordOutcome::Completed(_)))
+            });
+            if branch == taken {
+                taken_thread = kid;
+            } else if completed.is_some() {
+                past.add(self.graph, branch, kid);
+                self.thread_mut(kid).at = At::Done(Exit::Value(self.recorded_result(source, completed)));
+            }
+        }
+        taken_thread
+    }
+
+    fn restore_names(&mut self, source: &Source<'_>, past: &Past) {
+        let graph = self.graph;
+        let mut latest: HashMap<(ThreadId, &str), &Record> = HashMap::new();
+        let private = item_nodes(graph);
+        for record in source.records {
+            let is_public = !record.undo && private.get(record.node.index()) == Some(&false);
+            if !is_public || !matches!(record.outcome, RecordOutcome::Completed(_)) {
+                continue;
+            }
+            let path = record.path();
+            // A THEN has no record: it ends with its last step.
+            let ended_with = std::iter::successors(Some(record.node), |node| {
+                let ends = |parent: &NodeId| matches!(self.kind(*parent), Kind::Then { second, .. } if second == node);
+                graph.parent(*node).filter(ends)
+            });
+            for node in ended_with {
+                if let Some(name) = bound_name(graph, node)
+                    && let Some(owner) = past.owner(graph, node, &path)
+                {
+                    latest.insert((owner, name), record);
+                }
+            }
+        }
+        for ((owner, name), record) in latest {
+            let result = self.recorded_result(source, Some(record));
+            self.thread_mut(owner).names.insert(name.to_owned(), result);
+        }
+        for thread in self.state.threads.values_mut() {
+            for frame in &mut thread.frames {
+                // The undone steps are logged later, but belong to these frames.
+                frame.mark = 0;
+                match &mut frame.data {
+                    Data::Retry(attempts) => attempts.names = thread.names.clone(),
+                    Data::WithUndo(step) => step.names = thread.names.clone(),
+                    _ => {}
+                }
+            }
+        }
+    }
+
+    fn recorded_result(&mut self, source: &Source<'_>, record: Option<&Record>) -> Datum {
+        let value = record.and_then(Record::result).unwrap_or(&Value::NULL);
+        match record.and_then(|record| record.key).filter(|key| source.heap.storage.get(*key).is_some()) {
+            Some(key) => {
+                self.heap.adopt(&source.heap, key);
+                Datum::Stored(key, value.size())
+            }
+            None => self.heap.hold(value.clone()),
+        }
+    }
+}
+
+/// For each node, whether it is in the body of a `for_each`, whose names nothing outside sees.
+fn item_nodes(graph: &Graph) -> Vec<bool> {
+    let mut inside = vec![false; graph.len()];
+    for id in graph.ids() {
+        inside[id.index()] = graph.parent(id).is_some_and(|parent| {
+            inside[parent.index()] || matches!(graph.node(parent).kind, Kind::ForEach(_))
+        });
+    }
+    inside
+}

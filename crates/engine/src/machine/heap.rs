@@ -1,0 +1,295 @@
+//! Values too big for the state, kept in [`Storage`] for as long as something refers to them.
+//!
+//! The state's own references are found by walking it, before and after each event. References from one
+//! stored thing to another are counted ("pins"). A new value is written only if it outlives its event.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value as Json;
+
+use super::codec;
+use super::protocol::Storage;
+use crate::{Failure, Value};
+
+/// An id times four, plus the flags below.
+pub type Key = u64;
+/// The blob may refer to others. Without this flag it can be removed unread.
+const CONTAINER: Key = 1;
+/// Where a blob's pins are counted, if it has any.
+const PINS: Key = 2;
+
+/// The biggest value that the state holds itself.
+pub const INLINE_BYTES: usize = 400;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Datum {
+    #[serde(rename = "v")]
+    Inline(Rc<Value>),
+    /// With its approximate size.
+    #[serde(rename = "k")]
+    Stored(Key, usize),
+}
+
+impl Datum {
+    pub fn key(&self) -> Option<Key> {
+        match self {
+            Self::Inline(_) => None,
+            Self::Stored(key, _) => Some(*key),
+        }
+    }
+
+    pub fn size(&self) -> usize {
+        match self {
+            Self::Inline(value) => value.size(),
+            Self::Stored(_, size) => *size,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Blob {
+    #[serde(rename = "v")]
+    Value(Rc<Value>),
+    #[serde(rename = "f")]
+    Failure(Box<Failure>),
+    /// Numbered elements of an array, and the blob with more of them. Elements stay references, so that
+    /// the array shows the new result of a step that is redone.
+    #[serde(rename = "a")]
+    Array(Vec<(u64, Datum)>, Option<Key>),
+    /// Items of a `for_each`, and the blob with the next ones.
+    #[serde(rename = "i")]
+    Items(Value, Option<Key>),
+}
+
+impl Blob {
+    pub fn references(&self) -> Vec<Key> {
+        match self {
+            Self::Value(_) | Self::Failure(_) => Vec::new(),
+            Self::Array(elements, more) => {
+                elements.iter().filter_map(|(_, d)| d.key()).chain(*more).collect()
+            }
+            Self::Items(_, more) => more.iter().copied().collect(),
+        }
+    }
+}
+
+pub struct Heap<'a> {
+    pub storage: &'a dyn Storage,
+    pub last_id: u64,
+    unwritten: BTreeMap<Key, Rc<Blob>>,
+    pin_changes: BTreeMap<Key, i64>,
+    /// What may have lost its last reference.
+    suspects: Vec<Key>,
+    /// The blob and the value last read: a step's result is read again by each node that it leaves.
+    last_blob: RefCell<Option<(Key, Rc<Blob>)>>,
+    last_value: RefCell<Option<(Key, Rc<Value>)>>,
+    /// Set when something is missing or unreadable. Readers get a stand-in, and the event is void.
+    damaged: Cell<bool>,
+}
+
+impl<'a> Heap<'a> {
+    pub fn new(storage: &'a dyn Storage, last_id: u64) -> Self {
+        Self {
+            storage,
+            last_id,
+            unwritten: BTreeMap::new(),
+            pin_changes: BTreeMap::new(),
+            suspects: Vec::new(),
+            last_blob: RefCell::new(None),
+            last_value: RefCell::new(None),
+            damaged: Cell::new(false),
+        }
+    }
+
+    pub fn next_id(&mut self) -> u64 {
+        self.last_id += 1;
+        self.last_id
+    }
+
+    pub fn next_key(&mut self) -> Key {
+        key_of(self.next_id())
+    }
+
+    pub fn is_damaged(&self) -> bool {
+        self.damaged.get()
+    }
+
+    pub fn set_damaged(&self) {
+        self.damaged.set(true);
+    }
+
+    pub fn read<T: DeserializeOwned>(&self, key: Key) -> Option<T> {
+        let found = self.storage.get(key).and_then(|bytes| codec::decode(&bytes).ok());
+        if found.is_none() {
+            self.set_damaged();
+        }
+        found
+    }
+
+    pub fn hold(&mut self, value: Value) -> Datum {
+        let size = value.size();
+        let value = Rc::new(value);
+        if size <= INLINE_BYTES {
+            Datum::Inline(value)
+        } else {
+            Datum::Stored(self.add(Blob::Value(value)), size)
+        }
+    }
+
+    /// Gives a value a key however small it is, so that it can be replaced wherever it has gone.
+    pub fn make_replaceable(&mut self, datum: Datum) -> Datum {
+        match datum {
+            Datum::Inline(value) => {
+                let size = value.size();
+                Datum::Stored(self.add(Blob::Value(value)), size)
+            }
+            stored => stored,
+        }
+    }
+
+    pub fn replace(&mut self, key: Key, value: Rc<Value>) {
+        self.release_references(key);
+        let blob = Blob::Value(value);
+        match self.unwritten.get_mut(&key) {
+            Some(unwritten) => *unwritten = Rc::new(blob),
+            None => self.storage.put(key, &codec::encode(&blob)),
+        }
+        self.last_blob.take();
+        self.last_value.take();
+    }
+
+    pub fn add(&mut self, blob: Blob) -> Key {
+        let is_container = matches!(blob, Blob::Array(..) | Blob::Items(..));
+        let key = self.next_key() | if is_container { CONTAINER } else { 0 };
+        self.insert(key, Rc::new(blob));
+        key
+    }
+
+    fn insert(&mut self, key: Key, blob: Rc<Blob>) {
+        self.pin(blob.references(), 1);
+        self.unwritten.insert(key, blob);
+        self.suspects.push(key);
+    }
+
+    /// Copies a blob from another instance, with all that it refers to, under the same keys.
+    pub fn adopt(&mut self, source: &Heap<'_>, key: Key) {
+        let mut pending = vec![key];
+        while let Some(key) = pending.pop() {
+            if !self.unwritten.contains_key(&key)
+                && let Some(blob) = source.blob(key)
+            {
+                pending.extend(blob.references());
+                self.insert(key, blob);
+            }
+        }
+    }
+
+    pub fn blob(&self, key: Key) -> Option<Rc<Blob>> {
+        if let Some(blob) = self.unwritten.get(&key) {
+            return Some(Rc::clone(blob));
+        }
+        remembered(&self.last_blob, key, || self.read(key).map(Rc::new))
+    }
+
+    pub fn failure(&self, key: Key) -> Failure {
+        match self.blob(key).as_deref() {
+            Some(Blob::Failure(failure)) => (**failure).clone(),
+            _ => codec::damaged(),
+        }
+    }
+
+    pub fn value(&self, datum: &Datum) -> Rc<Value> {
+        let key = match datum {
+            Datum::Inline(value) => return Rc::clone(value),
+            Datum::Stored(key, _) => *key,
+        };
+        let load = || match &*self.blob(key)? {
+            Blob::Value(value) => Some(Rc::clone(value)),
+            _ => Some(Rc::new(self.array(key))),
+        };
+        remembered(&self.last_value, key, load).unwrap_or_else(|| Rc::new(Value::NULL))
+    }
+
+    fn array(&self, key: Key) -> Value {
+        let mut elements = Vec::new();
+        let mut next = Some(key);
+        while let Some(Blob::Array(chunk, more)) = next.and_then(|key| self.blob(key)).as_deref() {
+            elements.extend(chunk.iter().map(|(number, datum)| (*number, self.value(datum).to_json())));
+            next = *more;
+        }
+        elements.sort_by_key(|(number, _)| *number);
+        Value::Json(Json::Array(elements.into_iter().map(|(_, json)| json).collect()))
+    }
+
+    pub fn pin(&mut self, keys: impl IntoIterator<Item = Key>, change: i64) {
+        for key in keys {
+            *self.pin_changes.entry(key).or_default() += change;
+            if change < 0 {
+                self.suspects.push(key);
+            }
+        }
+    }
+
+    fn release_references(&mut self, key: Key) {
+        if key & CONTAINER != 0
+            && let Some(blob) = self.blob(key)
+        {
+            self.pin(blob.references(), -1);
+        }
+    }
+
+    /// Ends an event: removes what nothing refers to any more, and writes what is new.
+    pub fn commit(&mut self, held_before: Vec<Key>, held_now: Vec<Key>) {
+        self.suspects.extend(held_before);
+        let mut settled: BTreeSet<Key> = held_now.into_iter().collect();
+        let mut stored_pins = BTreeMap::new();
+        while let Some(key) = self.suspects.pop() {
+            let change = self.pin_changes.get(&key).copied().unwrap_or_default();
+            if settled.contains(&key) || change > 0 || self.stored_pins(key, &mut stored_pins) + change > 0 {
+                continue;
+            }
+            settled.insert(key);
+            self.release_references(key);
+            if self.unwritten.remove(&key).is_none() {
+                self.storage.remove(key);
+            }
+        }
+        for (&key, &change) in self.pin_changes.iter().filter(|(_, change)| **change != 0) {
+            match self.stored_pins(key, &mut stored_pins) + change {
+                ..=0 => self.storage.remove(key | PINS),
+                pins => self.storage.put(key | PINS, &codec::encode(&pins)),
+            }
+        }
+        for (key, blob) in &self.unwritten {
+            self.storage.put(*key, &codec::encode(blob));
+        }
+    }
+
+    fn stored_pins(&self, key: Key, known: &mut BTreeMap<Key, i64>) -> i64 {
+        *known.entry(key).or_insert_with(|| {
+            let stored = if self.unwritten.contains_key(&key) { None } else { self.storage.get(key | PINS) };
+            stored.and_then(|bytes| codec::decode(&bytes).ok()).unwrap_or_default()
+        })
+    }
+}
+
+pub fn key_of(id: u64) -> Key {
+    id << 2
+}
+
+fn remembered<T>(
+    slot: &RefCell<Option<(Key, Rc<T>)>>,
+    key: Key,
+    load: impl FnOnce() -> Option<Rc<T>>,
+) -> Option<Rc<T>> {
+    if let Some((_, found)) = slot.borrow().as_ref().filter(|(last, _)| *last == key) {
+        return Some(Rc::clone(found));
+    }
+    let loaded = load()?;
+    slot.replace(Some((key, Rc::clone(&loaded))));
+    Some(loaded)
+}

@@ -1,0 +1,28 @@
+//! Numbers that look random but are the same each time an instance reaches the same place.
+
+use outlast_graph::NodeId;
+use sha2::{Digest, Sha256};
+
+/// A UUID for one run of an HTTP node. Servers remember these, so the derivation must never change.
+pub fn idempotency_key(seed: &[u8; 16], node: NodeId, path: &[u64], generation: u64) -> String {
+    const VERSION_AND_VARIANT_MASK: u128 = 0xf000_c000 << 48;
+    const VERSION_4_VARIANT_1: u128 = 0x4000_8000 << 48;
+    let bits = digest(b'k', seed, node, path, generation) & !VERSION_AND_VARIANT_MASK | VERSION_4_VARIANT_1;
+    let hex = format!("{bits:032x}");
+    [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
+}
+
+/// From 0 up to 1, for one attempt of a retry.
+pub fn jitter(seed: &[u8; 16], node: NodeId, path: &[u64], attempt: u32) -> f64 {
+    f64::from(digest(b'j', seed, node, path, attempt.into()) as u32) / (f64::from(u32::MAX) + 1.0)
+}
+
+fn digest(purpose: u8, seed: &[u8; 16], node: NodeId, path: &[u64], round: u64) -> u128 {
+    let mut hash = Sha256::new();
+    hash.update([purpose]);
+    hash.update(seed);
+    for number in [node.0.into(), round].iter().chain(path) {
+        hash.update(number.to_be_bytes());
+    }
+    hash.finalize().iter().take(16).fold(0, |bits, byte| bits << 8 | u128::from(*byte))
+}

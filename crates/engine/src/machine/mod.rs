@@ -1,0 +1,94 @@
+//! The state machine: `(graph, state, event) → (state, commands)`.
+//!
+//! An instance is a tree of *threads*, one for each live branch. A thread has a position in the graph and a
+//! frame for each enclosing node other than THEN. A failure that nothing handles leaves its frames in place,
+//! so a failed instance can go on from where it stopped. What could grow lives in [`Storage`]: big values
+//! (`heap`) and the undos that are owed (`undo_log`).
+
+mod backoff;
+mod branches;
+mod codec;
+mod ending;
+mod failing;
+mod flow;
+mod for_each;
+mod fork;
+mod heap;
+mod keys;
+mod names;
+mod plan;
+mod protocol;
+mod record;
+mod repair;
+mod replies;
+mod run;
+mod state;
+mod steps;
+mod thread;
+mod undo;
+mod undo_log;
+pub mod view;
+mod waits;
+
+use outlast_graph::{Graph, Kind, NodeId};
+
+use self::heap::Heap;
+use self::names::Visible;
+pub use self::protocol::{Command, Context, Ending, Event, Report, Storage, TaskId, TaskKind};
+pub use self::record::{Record, RecordOutcome};
+use self::run::Run;
+pub use self::state::State;
+use crate::{Failure, Micros, template};
+
+/// One instance's fixed parts.
+#[derive(Clone, Copy)]
+pub struct Machine<'a> {
+    pub graph: &'a Graph,
+    pub context: &'a Context,
+    pub storage: &'a dyn Storage,
+}
+
+impl Machine<'_> {
+    /// Applies one event. One that is stale, or makes no sense in this state, is ignored.
+    pub fn apply(&self, state: &mut State, event: Event, now: Micros) -> Vec<Command> {
+        Run::new(*self, state, now).apply(event)
+    }
+
+    /// The statement of a SQL task, after substitution.
+    pub fn statement(
+        &self,
+        state: &State,
+        task: TaskId,
+        standard_conforming_strings: bool,
+    ) -> Result<String, Failure> {
+        let found = state.find_task(task).and_then(|(id, task)| Some((id, &self.graph.get(task.node)?.kind)));
+        let Some((thread, Kind::Sql { query })) = found else {
+            return Err(Failure::new("55000", "the SQL step is no longer waiting to run"));
+        };
+        let heap = Heap::new(self.storage, state.last_id);
+        let scope = Visible { state, heap: &heap, context: self.context, thread };
+        let statement = template::sql(query, &scope, standard_conforming_strings);
+        if heap.is_damaged() { Err(codec::damaged()) } else { statement }
+    }
+
+    /// Starts this instance, whose storage is empty, at `node` of another with the same graph.
+    pub fn fork(
+        &self,
+        source: &State,
+        source_storage: &dyn Storage,
+        records: &[Record],
+        node: NodeId,
+        now: Micros,
+    ) -> Result<(State, Vec<Command>), Failure> {
+        let source = fork::Source { state: source, heap: Heap::new(source_storage, 0), records };
+        // Stored values keep their keys in the copy, so new ids must lie above the source's.
+        let mut state = State { last_id: source.state.last_id, ..State::default() };
+        let commands = Run::new(*self, &mut state, now).fork(&source, node)?;
+        Ok((state, commands))
+    }
+
+    /// Whether [`Event::RetryFailed`] would do anything, and if not, why.
+    pub fn can_retry(&self, state: &State) -> Result<(), Failure> {
+        repair::check(state)
+    }
+}

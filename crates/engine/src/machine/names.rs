@@ -1,0 +1,87 @@
+//! Named results: binding them, finding them, and letting them go.
+
+use std::rc::Rc;
+
+use outlast_graph::NodeId;
+
+use super::heap::{Datum, Heap};
+use super::plan::bound_name;
+use super::protocol::Context;
+use super::run::Run;
+use super::state::State;
+use super::thread::{Data, Names, Thread, ThreadId};
+use crate::{Value, template};
+
+const ERROR: &str = "error";
+
+/// What a thread's templates can refer to.
+pub struct Visible<'a> {
+    pub state: &'a State,
+    pub heap: &'a Heap<'a>,
+    pub context: &'a Context,
+    pub thread: ThreadId,
+}
+
+impl template::Scope for Visible<'_> {
+    fn result(&self, name: &str) -> Option<Rc<Value>> {
+        let bound = self.state.lineage(self.thread).find_map(|(_, thread)| {
+            (name == ERROR).then(|| handled_error(thread)).flatten().or_else(|| thread.names.get(name))
+        });
+        match bound {
+            Some(datum) => Some(self.heap.value(datum)),
+            None if name == "input" => self.context.input.clone().map(|input| Rc::new(Value::Json(input))),
+            None => None,
+        }
+    }
+
+    fn variable(&self, name: &str) -> Option<&str> {
+        match name {
+            "sys_instance_id" => Some(&self.context.instance_id),
+            "sys_label" => Some(self.context.label.as_deref().unwrap_or_default()),
+            _ => self.context.variables.get(name).map(String::as_str),
+        }
+    }
+}
+
+fn handled_error(thread: &Thread) -> Option<&Datum> {
+    thread.frames.iter().rev().find_map(|frame| match &frame.data {
+        Data::Handling(error) => Some(error),
+        _ => None,
+    })
+}
+
+impl Run<'_> {
+    pub fn visible(&self, thread: ThreadId) -> Visible<'_> {
+        Visible { state: self.state, heap: &self.heap, context: self.context, thread }
+    }
+
+    /// Binds a node's name, if it has one that something can still read.
+    pub fn bind(&mut self, id: ThreadId, node: NodeId, result: &Datum) {
+        if let Some(name) = bound_name(self.graph, node)
+            && self.plan.is_needed(name, self.graph.subtree_end(node))
+        {
+            self.thread_mut(id).names.insert(name.to_owned(), result.clone());
+        }
+    }
+
+    pub fn forget_unneeded(&mut self, id: ThreadId, position: NodeId) {
+        let plan = self.plan;
+        self.thread_mut(id).names.retain(|name, _| plan.is_needed(name, position));
+    }
+
+    /// What the nodes under `node` read of all that a thread would see if its own names were `own`.
+    pub fn capture(&self, id: ThreadId, own: &Names, node: NodeId) -> Names {
+        let readers = node..self.graph.subtree_end(node);
+        let mut captured = Names::new();
+        for (ancestor, thread) in self.state.lineage(id) {
+            let names = if ancestor == id { own } else { &thread.names };
+            let error = handled_error(thread).map(|error| (ERROR, error));
+            for (name, datum) in error.into_iter().chain(names.iter().map(|(name, d)| (name.as_str(), d))) {
+                if self.plan.is_read_in(name, &readers) {
+                    captured.entry(name.to_owned()).or_insert_with(|| datum.clone());
+                }
+            }
+        }
+        captured
+    }
+}

@@ -1,0 +1,135 @@
+//! What the machine works out once for each graph, so that no step has to look at the whole of it.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use outlast_graph::{Condition, Graph, Kind, NodeId};
+
+use crate::template;
+
+/// What encloses a node. An undo starts afresh: nothing outside it counts.
+#[derive(Clone, Copy, Default)]
+pub struct Facts {
+    /// The nearest expect.
+    pub expect: Option<NodeId>,
+    pub in_retry: bool,
+    pub in_loop: bool,
+    /// In the step of a `with_undo`, so it may be redone.
+    pub undoable: bool,
+    /// Under `keep_results => false`.
+    pub unrecorded: bool,
+    /// Nothing can read the node's result.
+    pub unread: bool,
+    /// The node is a `with_undo`, or has one under it.
+    pub has_undo: bool,
+}
+
+#[derive(Default)]
+struct Uses {
+    /// The nodes that may read the name, in order.
+    readers: Vec<NodeId>,
+    /// Past this node no reader can follow. Ids are in the order of running, apart from loops.
+    needed_until: NodeId,
+}
+
+pub struct Plan {
+    facts: Vec<Facts>,
+    uses: HashMap<String, Uses>,
+}
+
+impl Plan {
+    pub fn of(graph: &Graph) -> &Self {
+        graph.derived(|graph| Self { facts: facts(graph), uses: uses(graph) })
+    }
+
+    pub fn facts(&self, node: NodeId) -> Facts {
+        self.facts[node.index()]
+    }
+
+    /// Whether anything from `position` on can read the name.
+    pub fn is_needed(&self, name: &str, position: NodeId) -> bool {
+        self.uses.get(name).is_some_and(|uses| uses.needed_until >= position)
+    }
+
+    pub fn is_read_in(&self, name: &str, nodes: &Range<NodeId>) -> bool {
+        self.uses.get(name).is_some_and(|Uses { readers, .. }| {
+            readers
+                .get(readers.partition_point(|reader| *reader < nodes.start))
+                .is_some_and(|r| *r < nodes.end)
+        })
+    }
+}
+
+/// The name that a node binds when it succeeds.
+pub fn bound_name(graph: &Graph, id: NodeId) -> Option<&str> {
+    let node = graph.node(id);
+    let never = matches!(node.kind, Kind::Sleep(_) | Kind::WaitSchedule { .. } | Kind::Break { .. });
+    node.name.as_deref().filter(|_| !never)
+}
+
+fn facts(graph: &Graph) -> Vec<Facts> {
+    let mut all = vec![Facts::default(); graph.len()];
+    for id in graph.ids() {
+        let Some(parent) = graph.parent(id) else { continue };
+        let mut facts = all[parent.index()];
+        match &graph.node(parent).kind {
+            Kind::Then { first, .. } => facts.unread |= id == *first,
+            Kind::Expect { .. } => facts.expect = Some(parent),
+            Kind::Retry { .. } => facts.in_retry = true,
+            Kind::Loop { .. } => facts.in_loop = true,
+            Kind::WithUndo { step, .. } if id == *step => facts.undoable = true,
+            Kind::WithUndo { .. } => facts = Facts { unrecorded: facts.unrecorded, ..Facts::default() },
+            Kind::ForEach(each) if !each.keep_results => (facts.unrecorded, facts.unread) = (true, true),
+            _ => {}
+        }
+        facts.unread &= graph.node(id).name.is_none();
+        all[id.index()] = facts;
+    }
+    for id in graph.ids().rev() {
+        all[id.index()].has_undo |= matches!(graph.node(id).kind, Kind::WithUndo { .. });
+        if let Some(parent) = graph.parent(id) {
+            all[parent.index()].has_undo |= all[id.index()].has_undo;
+        }
+    }
+    all
+}
+
+fn uses(graph: &Graph) -> HashMap<String, Uses> {
+    let mut uses: HashMap<String, Uses> = HashMap::new();
+    // For each node, the whole sequence that it is a part of; for each name, that of its latest binder.
+    let mut sequences = Vec::with_capacity(graph.len());
+    let mut bound_in: HashMap<&str, NodeId> = HashMap::new();
+    let mut open_binders: Vec<(NodeId, &str)> = Vec::new();
+    let mut loops: Vec<NodeId> = Vec::new();
+    for id in graph.ids() {
+        let then = graph.parent(id).filter(|parent| matches!(graph.node(*parent).kind, Kind::Then { .. }));
+        sequences.push(then.map_or(id, |then| sequences[then.index()]));
+        while let Some((binder, name)) = open_binders.pop_if(|(binder, _)| !graph.contains(*binder, id)) {
+            bound_in.insert(name, sequences[binder.index()]);
+        }
+        while loops.pop_if(|open| !graph.contains(*open, id)).is_some() {}
+
+        for name in names_read(&graph.node(id).kind) {
+            // A loop brings the reader round again, unless each of its passes binds the name first.
+            let rebound_in = bound_in.get(name).filter(|sequence| graph.contains(**sequence, id));
+            let repeated_by = loops.iter().find(|open| rebound_in.is_none_or(|sequence| *open > sequence));
+            let until = repeated_by.map_or(id, |open| graph.subtree_end(*open));
+            let uses = uses.entry(name.to_owned()).or_default();
+            uses.readers.push(id);
+            uses.needed_until = uses.needed_until.max(until);
+        }
+        open_binders.extend(bound_name(graph, id).map(|name| (id, name)));
+        if matches!(graph.node(id).kind, Kind::Loop { .. }) {
+            loops.push(id);
+        }
+    }
+    uses
+}
+
+fn names_read(kind: &Kind) -> Vec<&str> {
+    match kind {
+        Kind::If { condition: Condition::HasRows(name), .. } => vec![name],
+        Kind::ForEach(each) => each.source.trim_start_matches('$').split('.').take(1).collect(),
+        _ => template::templates(kind).into_iter().flat_map(template::names).collect(),
+    }
+}

@@ -1,0 +1,94 @@
+//! The journal: one record for each run of each node other than THEN.
+
+use std::rc::Rc;
+
+use outlast_graph::NodeId;
+use serde::{Deserialize, Serialize};
+
+use super::codec::{self, is_default};
+use super::protocol::Report;
+use crate::{Failure, Micros, Value};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    #[serde(rename = "n")]
+    pub node: NodeId,
+    /// The pass or item of each enclosing loop and `for_each`, outermost first and from 1: `3.17`.
+    #[serde(rename = "x", default, skip_serializing_if = "is_default")]
+    pub execution: String,
+    /// Of the nearest enclosing retry, from 1.
+    #[serde(rename = "a")]
+    pub attempt: u32,
+    #[serde(rename = "s")]
+    pub started_at: Micros,
+    #[serde(rename = "e")]
+    pub ended_at: Micros,
+    #[serde(rename = "o")]
+    pub outcome: RecordOutcome,
+    /// The node is part of an undo.
+    #[serde(rename = "u", default, skip_serializing_if = "is_default")]
+    pub undo: bool,
+    /// The node ran again because it had been undone.
+    #[serde(rename = "d", default, skip_serializing_if = "is_default")]
+    pub redo: bool,
+    #[serde(rename = "r", default, skip_serializing_if = "is_default")]
+    pub report: Report,
+    /// Where the result was stored. A fork copies that, so that redoing a step updates every use of it.
+    #[serde(rename = "k", default, skip_serializing_if = "is_default")]
+    pub(super) key: Option<u64>,
+}
+
+/// A result is absent under `keep_results => false`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum RecordOutcome {
+    #[serde(rename = "c")]
+    Completed(Option<Rc<Value>>),
+    /// A break, or a node that one passed through.
+    #[serde(rename = "b")]
+    Broke(Option<Rc<Value>>),
+    #[serde(rename = "f")]
+    Failed(Box<Failure>),
+    #[serde(rename = "a")]
+    Abandoned,
+}
+
+impl Record {
+    pub fn encode(&self) -> Vec<u8> {
+        codec::encode(self)
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, Failure> {
+        codec::decode(bytes)
+    }
+
+    /// `completed`, `failed` or `abandoned`.
+    pub fn status(&self) -> &'static str {
+        match self.outcome {
+            RecordOutcome::Completed(_) | RecordOutcome::Broke(_) => "completed",
+            RecordOutcome::Failed(_) => "failed",
+            RecordOutcome::Abandoned => "abandoned",
+        }
+    }
+
+    pub fn result(&self) -> Option<&Value> {
+        match &self.outcome {
+            RecordOutcome::Completed(value) | RecordOutcome::Broke(value) => value.as_deref(),
+            _ => None,
+        }
+    }
+
+    pub fn failure(&self) -> Option<&Failure> {
+        match &self.outcome {
+            RecordOutcome::Failed(failure) => Some(failure),
+            _ => None,
+        }
+    }
+
+    pub(super) fn path(&self) -> Vec<u64> {
+        self.execution.split('.').filter_map(|part| part.parse().ok()).collect()
+    }
+}
+
+pub(super) fn execution(path: &[u64]) -> String {
+    path.iter().map(u64::to_string).collect::<Vec<_>>().join(".")
+}

@@ -1,0 +1,238 @@
+//! The handling of one event: run every thread that can move, until none can.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use outlast_graph::{Graph, Kind, NodeId};
+
+use super::heap::{Heap, Key};
+use super::plan::Plan;
+use super::protocol::{Command, Context, Event, Report};
+use super::record::{self, Record, RecordOutcome};
+use super::state::{Phase, State};
+use super::thread::{At, Data, Exit, MAIN, Role, Thread, ThreadId};
+use super::{Machine, repair};
+use crate::{Failure, Micros};
+
+/// How many nodes one event may start. The rest wait for a tick, so that no event holds a worker for long.
+const STARTS_PER_EVENT: u32 = 2_000;
+
+pub struct Run<'a> {
+    pub graph: &'a Graph,
+    pub plan: &'a Plan,
+    pub context: &'a Context,
+    pub state: &'a mut State,
+    pub heap: Heap<'a>,
+    pub now: Micros,
+    pub commands: Vec<Command>,
+    /// Tasks with later ids were made during this event, so the host hasn't heard of them.
+    pub last_known_id: u64,
+    pub starts_left: u32,
+    /// Whether there may be a waiter that hasn't looked for its signal.
+    pub look_for_signals: bool,
+    ready: VecDeque<ThreadId>,
+    /// Threads with a child that has settled.
+    to_review: BTreeSet<ThreadId>,
+    held_before: Vec<Key>,
+}
+
+/// Which run of which node a record is about.
+#[derive(Clone, Copy)]
+pub struct Place {
+    pub thread: ThreadId,
+    /// How many of the thread's frames are around the node.
+    pub depth: usize,
+    pub node: NodeId,
+    pub since: Micros,
+}
+
+impl<'a> Run<'a> {
+    pub fn new(machine: Machine<'a>, state: &'a mut State, now: Micros) -> Self {
+        Self {
+            graph: machine.graph,
+            plan: Plan::of(machine.graph),
+            context: machine.context,
+            heap: Heap::new(machine.storage, state.last_id),
+            now,
+            commands: Vec::new(),
+            last_known_id: state.last_id,
+            starts_left: STARTS_PER_EVENT,
+            look_for_signals: true,
+            ready: VecDeque::new(),
+            to_review: BTreeSet::new(),
+            held_before: state.stored_keys(),
+            state,
+        }
+    }
+
+    pub fn apply(mut self, event: Event) -> Vec<Command> {
+        let makes_sense = match (&event, self.state.phase) {
+            (Event::RetryFailed, _) => repair::check(self.state).is_ok(),
+            (_, Phase::Ended) | (Event::Tick, Phase::New) => false,
+            (Event::Start, phase) => phase == Phase::New,
+            (Event::Finished { task, .. }, _) => self.state.is_live(*task),
+            _ => true,
+        };
+        if !makes_sense {
+            return Vec::new();
+        }
+        if !self.state.fits(self.graph) {
+            self.heap.set_damaged();
+            return self.finish();
+        }
+        match event {
+            Event::Start => self.start(),
+            Event::Tick => {}
+            Event::Finished { task, outcome, report } => self.finish_task(task, outcome, report),
+            Event::Cancel { reason } => self.cancel(&reason),
+            Event::Pause => self.pause(),
+            Event::Resume => self.state.paused_at = None,
+            Event::RetryFailed => self.retry_failed(),
+        }
+        self.finish()
+    }
+
+    fn start(&mut self) {
+        self.state.phase = Phase::Running;
+        self.state.started_at = self.now;
+        self.state.threads.insert(MAIN, Thread { at: At::Enter(NodeId::ROOT), ..Thread::default() });
+    }
+
+    fn pause(&mut self) {
+        if self.state.cancelled.is_none() {
+            self.state.paused_at.get_or_insert(self.now);
+        }
+    }
+
+    /// Does all that can be done now, and stores what must be kept.
+    pub fn finish(mut self) -> Vec<Command> {
+        self.state.deferred_at = None;
+        let held_back =
+            self.state.threads.iter().filter(|(_, t)| t.is_active() && matches!(t.at, At::Enter(_)));
+        self.ready.extend(held_back.map(|(id, _)| id));
+        self.run_until_quiet();
+        self.fire_timers();
+        if self.heap.is_damaged() {
+            self.end_damaged();
+        } else if !self.is_all_disposable() {
+            self.heap.commit(self.held_before, self.state.stored_keys());
+        }
+        self.state.last_id = self.heap.last_id;
+        self.commands
+    }
+
+    pub fn run_until_quiet(&mut self) {
+        while !self.heap.is_damaged() {
+            // Every branch gets to its next step before a parent looks, and inner parents look first.
+            // So a branch that fails at once doesn't keep its siblings' first steps from starting.
+            if let Some(id) = self.ready.pop_front().or_else(|| self.to_review.pop_last()) {
+                self.poll(id);
+            } else if !self.deliver_signal() {
+                break;
+            }
+        }
+    }
+
+    /// Lets a thread do what it can. A poll that wasn't needed does no harm.
+    fn poll(&mut self, id: ThreadId) {
+        let Some(thread) = self.state.threads.get(&id) else { return };
+        match (&thread.at, thread.parent) {
+            _ if thread.undoing.is_some() => self.review_undo(id),
+            (_, Some(parent)) if thread.is_settled() => self.review_later(parent),
+            (_, None) if thread.is_settled() && id == MAIN => self.conclude(),
+            (_, None) if thread.is_settled() => self.finish_redo(id),
+            (At::Enter(node), _) => self.enter(id, *node),
+            (At::Delay(_), _) if self.is_stopping(id) => self.interrupt(id, true),
+            (At::Branches, _) => self.review_branches(id),
+            _ => {}
+        }
+    }
+
+    pub fn wake(&mut self, id: ThreadId) {
+        self.ready.push_back(id);
+    }
+
+    pub fn review_later(&mut self, id: ThreadId) {
+        self.to_review.insert(id);
+    }
+
+    /// Moves a thread, which then goes on by itself.
+    pub fn go(&mut self, id: ThreadId, at: At) {
+        self.thread_mut(id).at = at;
+        self.wake(id);
+    }
+
+    pub fn spawn(&mut self, thread: Thread) -> ThreadId {
+        let id = self.heap.next_id();
+        self.state.threads.insert(id, Thread { at: At::Enter(thread.root), ..thread });
+        self.wake(id);
+        id
+    }
+
+    pub fn kind(&self, node: NodeId) -> &'a Kind {
+        &self.graph.node(node).kind
+    }
+
+    pub fn thread(&self, id: ThreadId) -> &Thread {
+        &self.state.threads[&id]
+    }
+
+    pub fn thread_mut(&mut self, id: ThreadId) -> &mut Thread {
+        self.state.threads.get_mut(&id).expect("threads refer only to threads that exist")
+    }
+
+    pub fn top_data(&mut self, id: ThreadId) -> Option<&mut Data> {
+        self.thread_mut(id).frames.last_mut().map(|frame| &mut frame.data)
+    }
+
+    /// The place of a node that has no frame on the thread.
+    pub fn place(&self, thread: ThreadId, node: NodeId, since: Micros) -> Place {
+        Place { thread, depth: self.thread(thread).frames.len(), node, since }
+    }
+
+    pub fn frame_place(&self, thread: ThreadId, depth: usize) -> Place {
+        let frame = &self.thread(thread).frames[depth];
+        Place { thread, depth, node: frame.node, since: frame.since }
+    }
+
+    pub fn record_exit(&mut self, place: Place, exit: &Exit, report: Report) {
+        let datum = Some(exit.datum()).filter(|_| !self.plan.facts(place.node).unrecorded);
+        let value = datum.map(|datum| self.heap.value(datum));
+        let outcome = match exit {
+            Exit::Break(_) => RecordOutcome::Broke(value),
+            _ => RecordOutcome::Completed(value),
+        };
+        let record =
+            Record { key: datum.and_then(|datum| datum.key()), ..self.describe(place, outcome, report) };
+        self.commands.push(Command::Record(record));
+    }
+
+    pub fn record_failure(&mut self, place: Place, failure: &Failure, report: Report) {
+        let record = self.describe(place, RecordOutcome::Failed(Box::new(failure.clone())), report);
+        self.commands.push(Command::Record(record));
+    }
+
+    pub fn record_abandoned(&mut self, place: Place) {
+        let record = self.describe(place, RecordOutcome::Abandoned, Report::default());
+        self.commands.push(Command::Record(record));
+    }
+
+    fn describe(&self, place: Place, outcome: RecordOutcome, report: Report) -> Record {
+        let attempt = self.state.enclosing(place.thread).find_map(|(id, depth, frame)| match &frame.data {
+            Data::Retry(attempts) if id != place.thread || depth < place.depth => Some(attempts.number),
+            _ => None,
+        });
+        let role = self.state.outermost_role(place.thread);
+        Record {
+            node: place.node,
+            execution: record::execution(&self.thread(place.thread).path_at(place.depth)),
+            attempt: attempt.unwrap_or(1),
+            started_at: report.started_at.unwrap_or(place.since),
+            ended_at: self.now,
+            outcome,
+            undo: matches!(role, Role::Undo(_)),
+            redo: matches!(role, Role::Redo(_)),
+            report,
+            key: None,
+        }
+    }
+}

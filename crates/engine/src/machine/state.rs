@@ -1,0 +1,206 @@
+//! An instance's progress. Its size depends on live branches, nesting and names still needed, and no more.
+
+use std::collections::BTreeMap;
+
+use outlast_graph::{Graph, NodeId};
+use serde::{Deserialize, Serialize};
+
+use super::codec::{self, is_default};
+use super::heap::Key;
+use super::protocol::{TaskId, TaskKind};
+use super::thread::{At, Frame, Role, Task, Thread, ThreadId};
+use super::undo_log::UndoLog;
+use crate::{Failure, Micros};
+
+/// The newest encoding that this release reads.
+const VERSION: u32 = 0;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct State {
+    #[serde(rename = "v", skip_serializing_if = "is_default")]
+    pub(super) version: u32,
+    #[serde(rename = "p")]
+    pub(super) phase: Phase,
+    /// Tasks, threads, stored values and generations all take their ids from this counter.
+    #[serde(rename = "i")]
+    pub(super) last_id: u64,
+    #[serde(rename = "t", skip_serializing_if = "is_default")]
+    pub(super) threads: BTreeMap<ThreadId, Thread>,
+    #[serde(rename = "l", skip_serializing_if = "is_default")]
+    pub(super) log: UndoLog,
+    #[serde(rename = "f", skip_serializing_if = "is_default")]
+    pub(super) failed_undos: u64,
+    #[serde(rename = "z", skip_serializing_if = "is_default")]
+    pub(super) paused_at: Option<Micros>,
+    /// When an event left work for the next.
+    #[serde(rename = "d", skip_serializing_if = "is_default")]
+    pub(super) deferred_at: Option<Micros>,
+    /// The reason.
+    #[serde(rename = "c", skip_serializing_if = "is_default")]
+    pub(super) cancelled: Option<String>,
+    /// How often a loop at the root has gone round again.
+    #[serde(rename = "r", skip_serializing_if = "is_default")]
+    pub(super) repeats: u64,
+    #[serde(rename = "s")]
+    pub(super) started_at: Micros,
+    #[serde(rename = "e", skip_serializing_if = "is_default")]
+    pub(super) ended_at: Micros,
+    /// The start of the message that a failed instance ended with.
+    #[serde(rename = "m", skip_serializing_if = "is_default")]
+    pub(super) error: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) enum Phase {
+    #[default]
+    #[serde(rename = "n")]
+    New,
+    /// Undone steps run again, before the main thread goes on.
+    #[serde(rename = "d")]
+    Redoing,
+    #[serde(rename = "r")]
+    Running,
+    /// The main thread has stopped, and the last undos run.
+    #[serde(rename = "u")]
+    Unwinding,
+    #[serde(rename = "e")]
+    Ended,
+}
+
+impl State {
+    pub fn encode(&self) -> Vec<u8> {
+        codec::encode(self)
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, Failure> {
+        let state: Self = codec::decode(bytes)?;
+        if state.version > VERSION {
+            return Err(Failure::new("0A000", "the workflow instance was stored by a newer release")
+                .with_hint("Install that release of pg_outlast again."));
+        }
+        if state.is_linked() { Ok(state) } else { Err(codec::damaged()) }
+    }
+
+    pub fn is_started(&self) -> bool {
+        self.phase != Phase::New
+    }
+
+    pub fn is_ended(&self) -> bool {
+        self.phase == Phase::Ended
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.paused_at.is_some()
+    }
+
+    pub fn is_undoing(&self) -> bool {
+        self.threads.values().any(|thread| thread.undoing.is_some())
+    }
+
+    pub fn has_failed_undo(&self) -> bool {
+        self.failed_undos > 0
+    }
+
+    pub fn is_live(&self, task: TaskId) -> bool {
+        self.find_task(task).is_some()
+    }
+
+    /// The SQL tasks that may run now, oldest first. While paused, those are only an undo's.
+    pub fn sql_tasks(&self) -> Vec<TaskId> {
+        let runnable = |(thread, task): (ThreadId, &Task)| {
+            (task.kind == TaskKind::Sql && (!self.is_paused() || self.is_in_undo(thread))).then_some(task.id)
+        };
+        let mut tasks: Vec<_> = self.tasks().filter_map(runnable).collect();
+        tasks.sort_unstable();
+        tasks
+    }
+
+    pub fn task_node(&self, task: TaskId) -> Option<NodeId> {
+        self.find_task(task).map(|(_, task)| task.node)
+    }
+
+    /// When a tick is next needed.
+    pub fn next_wake(&self) -> Option<Micros> {
+        let deadlines = self.threads.values().flat_map(Thread::deadlines).map(|(deadline, _)| deadline);
+        deadlines.chain(self.deferred_at).min()
+    }
+
+    /// 1, plus one for each repeat of a loop at the root.
+    pub fn passes(&self) -> u64 {
+        self.repeats + 1
+    }
+
+    pub(super) fn tasks(&self) -> impl Iterator<Item = (ThreadId, &Task)> {
+        self.threads.iter().filter_map(|(id, thread)| match &thread.at {
+            At::Task(task) => Some((*id, task)),
+            _ => None,
+        })
+    }
+
+    pub(super) fn find_task(&self, id: TaskId) -> Option<(ThreadId, &Task)> {
+        self.tasks().find(|(_, task)| task.id == id)
+    }
+
+    /// A thread and those that it is part of. An undo is part of no other.
+    pub(super) fn lineage(&self, id: ThreadId) -> impl Iterator<Item = (ThreadId, &Thread)> {
+        let with_id = |id: ThreadId| Some((id, self.threads.get(&id)?));
+        std::iter::successors(with_id(id), move |(_, thread)| match thread.role {
+            Role::Undo(_) => None,
+            _ => with_id(thread.parent?),
+        })
+    }
+
+    /// The frames around a thread's position, innermost first, each with its thread and depth.
+    pub(super) fn enclosing(&self, id: ThreadId) -> impl Iterator<Item = (ThreadId, usize, &Frame)> {
+        self.lineage(id).flat_map(|(id, thread)| {
+            thread.frames.iter().enumerate().rev().map(move |(depth, frame)| (id, depth, frame))
+        })
+    }
+
+    pub(super) fn outermost_role(&self, id: ThreadId) -> Role {
+        self.lineage(id).last().map_or(Role::Branch, |(_, thread)| thread.role)
+    }
+
+    pub(super) fn is_in_undo(&self, id: ThreadId) -> bool {
+        matches!(self.outermost_role(id), Role::Undo(_))
+    }
+
+    /// A thread and its branches at every depth, parents first. Undos are left out.
+    pub(super) fn family(&self, id: ThreadId) -> Vec<ThreadId> {
+        let mut family = vec![id];
+        let mut next = 0;
+        while let Some(id) = family.get(next) {
+            family.extend(&self.threads[id].kids);
+            next += 1;
+        }
+        family
+    }
+
+    pub(super) fn stored_keys(&self) -> Vec<Key> {
+        let mut keys = Vec::new();
+        self.threads.values().for_each(|thread| thread.collect_keys(&mut keys));
+        keys
+    }
+
+    /// Whether every node that the state names is in the graph.
+    pub(super) fn fits(&self, graph: &Graph) -> bool {
+        self.threads.values().all(|thread| {
+            let mut nodes = thread.frames.iter().map(|frame| frame.node).chain(thread.position());
+            graph.get(thread.root).is_some() && nodes.all(|node| graph.contains(thread.root, node))
+        })
+    }
+
+    /// Whether the threads form a tree, which the rest of the machine relies on.
+    fn is_linked(&self) -> bool {
+        self.threads.iter().all(|(id, thread)| {
+            let is_child = |kid: &ThreadId| self.threads.get(kid).is_some_and(|kid| kid.parent == Some(*id));
+            thread.parent.is_none_or(|parent| parent < *id && self.threads.contains_key(&parent))
+                && thread
+                    .kids
+                    .iter()
+                    .chain(thread.undoing.as_ref().map(|undoing| &undoing.thread))
+                    .all(is_child)
+        })
+    }
+}

@@ -1,0 +1,130 @@
+//! The nodes that have no children: starting them, and hearing of their tasks.
+
+use outlast_graph::{Kind, NodeId, Sleep};
+use serde_json::Value as Json;
+
+use super::protocol::{Command, Report, TaskId, TaskKind};
+use super::run::Run;
+use super::thread::{At, Data, Exit, Task, ThreadId};
+use super::{keys, replies};
+use crate::cron::Schedule;
+use crate::{Failure, Value, template};
+
+impl Run<'_> {
+    pub fn start_step(&mut self, id: ThreadId, node: NodeId) -> Result<(), Failure> {
+        let now = self.now;
+        let in_seconds = |seconds: i64| now.saturating_add(seconds.saturating_mul(1_000_000));
+        match self.kind(node) {
+            Kind::Sql { .. } => drop(self.issue(id, node, TaskKind::Sql)),
+            Kind::Http(http) => {
+                let path = self.thread(id).current_path();
+                let key = keys::idempotency_key(&self.context.seed, node, &path, self.generation(id));
+                let call = template::http(http, &self.visible(id), key)?;
+                let task = self.issue(id, node, TaskKind::Http);
+                self.commands.push(Command::Send { task, call });
+            }
+            Kind::Call { name, input } => {
+                let input = template::json(input.as_deref().unwrap_or("{}"), &self.visible(id))?;
+                let task = self.issue(id, node, TaskKind::Child);
+                self.commands.push(Command::StartChild { task, name: name.clone(), input });
+            }
+            Kind::Sleep(Sleep::Seconds(seconds)) => self.start_wait(id, node, Some(in_seconds(*seconds))),
+            Kind::Sleep(Sleep::For(micros)) => self.start_wait(id, node, Some(now.saturating_add(*micros))),
+            Kind::Sleep(Sleep::Until(instant)) => self.start_wait(id, node, Some(*instant)),
+            Kind::WaitSchedule { cron } => {
+                let never = || Failure::new("22023", format!("No upcoming schedule found for '{cron}'"));
+                let next = Schedule::parse(cron, "UTC")?.next_after(now).ok_or_else(never)?;
+                self.start_wait(id, node, Some(next));
+            }
+            Kind::Signal { timeout_seconds, .. } => {
+                self.look_for_signals = true;
+                self.start_wait(id, node, timeout_seconds.map(|seconds| in_seconds(seconds.into())));
+            }
+            Kind::Break { value } => self.start_break(id, node, value.as_deref())?,
+            Kind::Fail { message } => {
+                return Err(Failure::new("P0001", template::text(message, &self.visible(id))?));
+            }
+            _ => self.heap.set_damaged(),
+        }
+        Ok(())
+    }
+
+    fn issue(&mut self, id: ThreadId, node: NodeId, kind: TaskKind) -> TaskId {
+        let task = Task { id: TaskId(self.heap.next_id()), node, kind, since: self.now };
+        self.thread_mut(id).at = At::Task(task);
+        task.id
+    }
+
+    fn start_break(&mut self, id: ThreadId, node: NodeId, value: Option<&str>) -> Result<(), Failure> {
+        if !self.plan.facts(node).in_loop {
+            return Err(Failure::new("2F000", "df.break() was called outside of a loop"));
+        }
+        let value = Value::Json(
+            value.map_or(Ok(Json::Null), |text| template::json_or_text(text, &self.visible(id)))?,
+        );
+        self.check_size("The value of df.break()", value.size())?;
+        let exit = Exit::Break(self.heap.hold(value));
+        self.record_exit(self.place(id, node, self.now), &exit, Report::default());
+        self.leave(id, node, exit);
+        Ok(())
+    }
+
+    pub fn finish_task(&mut self, task: TaskId, outcome: Result<Value, Failure>, report: Report) {
+        let Some((id, &task)) = self.state.find_task(task) else { return };
+        let place = self.place(id, task.node, task.since);
+        let value = match outcome {
+            Ok(value) => value,
+            Err(failure) => {
+                if report.self_committed || (task.kind == TaskKind::Http && !report.not_sent) {
+                    self.note_uncertain(id);
+                }
+                // A child's failure names a node of the child's graph.
+                return self.fail_step(place, Failure { node: None, ..failure }, None, report);
+            }
+        };
+        if let Err(refusal) = replies::judge(self.graph, self.plan.facts(task.node), task, &value) {
+            return self.fail_step(place, refusal.failure, refusal.origin, report);
+        }
+        if matches!(&value, Value::Rows(rows) if rows.changed) {
+            self.note_changed_rows(id);
+        }
+        self.complete_step(place, value, report);
+    }
+
+    fn note_changed_rows(&mut self, id: ThreadId) {
+        let mut next = Some(id);
+        while let Some(id) = next {
+            next = self.state.lineage(id).nth(1).map(|(parent, _)| parent);
+            for frame in &mut self.thread_mut(id).frames {
+                if let Data::Loop(pass) = &mut frame.data {
+                    pass.changed_rows = true;
+                }
+            }
+        }
+    }
+
+    /// Takes a task back. One that the host hasn't yet heard of is simply never mentioned.
+    pub fn abandon(&mut self, id: ThreadId, task: Task) {
+        if task.id.0 > self.last_known_id {
+            let request = self.commands.iter().rposition(|command| {
+                matches!(command, Command::Send { task: t, .. } | Command::StartChild { task: t, .. } if *t == task.id)
+            });
+            request.map(|index| self.commands.remove(index));
+        } else {
+            self.commands.push(Command::Abandon { task: task.id, kind: task.kind });
+            if task.kind != TaskKind::Sql {
+                self.note_uncertain(id);
+            }
+        }
+        self.record_abandoned(self.place(id, task.node, task.since));
+    }
+
+    pub fn check_size(&self, what: &str, bytes: usize) -> Result<(), Failure> {
+        let limit = self.context.max_result_bytes;
+        if bytes <= limit {
+            return Ok(());
+        }
+        Err(Failure::new("54000", format!("{what} would exceed the result size limit of {limit} bytes"))
+            .with_hint("Have the steps return less, or give df.for_each keep_results => false."))
+    }
+}

@@ -1,0 +1,359 @@
+//! One live branch of an instance. All of this is stored, so its encoding must stay readable.
+
+use std::collections::BTreeMap;
+
+use outlast_graph::NodeId;
+use serde::{Deserialize, Serialize};
+
+use super::codec::is_default;
+use super::heap::{Datum, Key};
+use super::protocol::{TaskId, TaskKind};
+use super::undo_log::{Scope, Why};
+use crate::Micros;
+
+pub type ThreadId = u64;
+pub const MAIN: ThreadId = 0;
+
+pub type Names = BTreeMap<String, Datum>;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Thread {
+    /// The thread ends when it leaves this node.
+    #[serde(rename = "r", skip_serializing_if = "is_default")]
+    pub root: NodeId,
+    #[serde(rename = "p", skip_serializing_if = "is_default")]
+    pub parent: Option<ThreadId>,
+    #[serde(rename = "o", skip_serializing_if = "is_default")]
+    pub role: Role,
+    /// The passes and items that enclose `root`.
+    #[serde(rename = "x", skip_serializing_if = "is_default")]
+    pub path: Vec<u64>,
+    #[serde(rename = "a")]
+    pub at: At,
+    #[serde(rename = "f", skip_serializing_if = "is_default")]
+    pub frames: Vec<Frame>,
+    /// Only what this thread bound: it sees its ancestors' names too, and a join merges just these.
+    #[serde(rename = "n", skip_serializing_if = "is_default")]
+    pub names: Names,
+    /// The branches or items of the top frame, in order.
+    #[serde(rename = "k", skip_serializing_if = "is_default")]
+    pub kids: Vec<ThreadId>,
+    /// Set when the thread stopped short. `at` then says where it would go on.
+    #[serde(rename = "s", skip_serializing_if = "is_default")]
+    pub stop: Option<Stop>,
+    /// While this is set, `at` is what follows the undos.
+    #[serde(rename = "u", skip_serializing_if = "is_default")]
+    pub undoing: Option<Box<Undoing>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Role {
+    /// The main thread, or a branch of a join or race.
+    #[default]
+    #[serde(rename = "b")]
+    Branch,
+    /// The last number of its path says which.
+    #[serde(rename = "i")]
+    Item,
+    /// Runs an undo, with its step's generation. Nothing of its parent reaches it.
+    #[serde(rename = "u")]
+    Undo(u64),
+    /// Runs an undone step again, in this generation.
+    #[serde(rename = "r")]
+    Redo(u64),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum At {
+    /// About to start a node.
+    #[serde(rename = "e")]
+    Enter(NodeId),
+    #[serde(rename = "t")]
+    Task(Task),
+    /// In a sleep, a schedule or a wait for a signal.
+    #[serde(rename = "w")]
+    Wait(Wait),
+    /// Between attempts or passes; the node is the one to enter next.
+    #[serde(rename = "d")]
+    Delay(Wait),
+    /// Waiting for `kids`.
+    #[default]
+    #[serde(rename = "b")]
+    Branches,
+    #[serde(rename = "x")]
+    Done(Exit),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Task {
+    #[serde(rename = "i")]
+    pub id: TaskId,
+    #[serde(rename = "n")]
+    pub node: NodeId,
+    #[serde(rename = "k", default, skip_serializing_if = "is_default")]
+    pub kind: TaskKind,
+    #[serde(rename = "s")]
+    pub since: Micros,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Wait {
+    #[serde(rename = "n")]
+    pub node: NodeId,
+    #[serde(rename = "s")]
+    pub since: Micros,
+    #[serde(rename = "u", default)]
+    pub until: Option<Micros>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Exit {
+    #[serde(rename = "v")]
+    Value(Datum),
+    #[serde(rename = "b")]
+    Break(Datum),
+    /// An undo's failure, or an item's that is collected. It holds what `$error` would.
+    #[serde(rename = "f")]
+    Failed(Datum),
+}
+
+impl Exit {
+    pub fn datum(&self) -> &Datum {
+        let (Self::Value(datum) | Self::Break(datum) | Self::Failed(datum)) = self;
+        datum
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Stop {
+    /// By a cancel, a timeout or another branch.
+    #[serde(rename = "h")]
+    Halted,
+    #[serde(rename = "f")]
+    Failed(Fault),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Fault {
+    #[serde(rename = "k")]
+    pub failure: Key,
+    /// The timeout or expect that raised it: nothing under that node may handle it.
+    #[serde(rename = "o", default)]
+    pub origin: Option<NodeId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Undoing {
+    #[serde(rename = "s")]
+    pub scope: Scope,
+    #[serde(rename = "w")]
+    pub why: Why,
+    /// The log entry being undone, and the thread that does it.
+    #[serde(rename = "e")]
+    pub entry: Key,
+    #[serde(rename = "t")]
+    pub thread: ThreadId,
+    #[serde(rename = "f", default)]
+    pub any_failed: bool,
+    /// The failure of the retry's attempt that is being undone. It stands if an undo fails.
+    #[serde(rename = "a", default)]
+    pub attempt_failure: Option<Key>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Frame {
+    #[serde(rename = "n")]
+    pub node: NodeId,
+    #[serde(rename = "s")]
+    pub since: Micros,
+    /// Undo log entries made under this frame have later ids than this.
+    #[serde(rename = "m", default, skip_serializing_if = "is_default")]
+    pub mark: u64,
+    /// Nothing new may start under this frame: its time is up, or a branch has decided it.
+    #[serde(rename = "c", default, skip_serializing_if = "is_default")]
+    pub closing: bool,
+    #[serde(rename = "d", default, skip_serializing_if = "is_default")]
+    pub data: Data,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Data {
+    #[default]
+    #[serde(rename = "n")]
+    None,
+    /// The winner.
+    #[serde(rename = "w")]
+    Race(ThreadId),
+    #[serde(rename = "l")]
+    Loop(Pass),
+    #[serde(rename = "r")]
+    Retry(Attempts),
+    /// The deadline.
+    #[serde(rename = "t")]
+    Timeout(Micros),
+    /// A catch in its handler, with `$error`.
+    #[serde(rename = "h")]
+    Handling(Datum),
+    #[serde(rename = "u")]
+    WithUndo(Undoable),
+    #[serde(rename = "e")]
+    ForEach(Box<Batch>),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Pass {
+    #[serde(rename = "n")]
+    pub number: u64,
+    #[serde(rename = "s")]
+    pub since: Micros,
+    #[serde(rename = "c", skip_serializing_if = "is_default")]
+    pub changed_rows: bool,
+    /// The body's result, while the condition runs.
+    #[serde(rename = "v", skip_serializing_if = "is_default")]
+    pub result: Option<Datum>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Attempts {
+    #[serde(rename = "n")]
+    pub number: u32,
+    /// Attempts made before the instance was last retried by hand, which don't count.
+    #[serde(rename = "f", skip_serializing_if = "is_default")]
+    pub forgiven: u32,
+    /// What each attempt starts with.
+    #[serde(rename = "b", skip_serializing_if = "is_default")]
+    pub names: Names,
+    /// The next generation of each `with_undo` that was undone. Only the outermost retry keeps these.
+    #[serde(rename = "g", skip_serializing_if = "is_default")]
+    pub generations: BTreeMap<NodeId, u64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Undoable {
+    /// The thread's names when the step began.
+    #[serde(rename = "b", skip_serializing_if = "is_default")]
+    pub names: Names,
+    /// Part of every idempotency key under the step. It rises when the step runs again after an undo.
+    #[serde(rename = "g", skip_serializing_if = "is_default")]
+    pub generation: u64,
+    /// Something in the step may have taken effect without our hearing of it.
+    #[serde(rename = "u", skip_serializing_if = "is_default")]
+    pub uncertain: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Batch {
+    #[serde(rename = "t")]
+    pub total: u64,
+    #[serde(rename = "s")]
+    pub started: u64,
+    /// Counts the failed ones too.
+    #[serde(rename = "d")]
+    pub done: u64,
+    #[serde(rename = "f")]
+    pub failed: u64,
+    /// The chunk that holds the next item, and its place there.
+    #[serde(rename = "i")]
+    pub items: Option<Key>,
+    #[serde(rename = "o")]
+    pub offset: usize,
+    /// The latest results, by item number; the others are stored.
+    #[serde(rename = "r")]
+    pub results: Vec<(u64, Datum)>,
+    #[serde(rename = "e")]
+    pub earlier_results: Option<Key>,
+    #[serde(rename = "b")]
+    pub result_bytes: usize,
+}
+
+impl Thread {
+    /// Whether it will do nothing more by itself.
+    pub fn is_settled(&self) -> bool {
+        self.undoing.is_none() && (self.stop.is_some() || matches!(self.at, At::Done(_)))
+    }
+
+    pub fn exit(&self) -> Option<&Exit> {
+        match &self.at {
+            At::Done(exit) if self.is_settled() => Some(exit),
+            _ => None,
+        }
+    }
+
+    pub fn fault(&self) -> Option<Fault> {
+        match self.stop {
+            Some(Stop::Failed(fault)) if self.is_settled() => Some(fault),
+            _ => None,
+        }
+    }
+
+    /// Whether `at` is what the thread is doing now.
+    pub fn is_active(&self) -> bool {
+        self.undoing.is_none() && self.stop.is_none()
+    }
+
+    /// The node that the thread is at, unless it waits for branches or is done.
+    pub fn position(&self) -> Option<NodeId> {
+        match &self.at {
+            At::Enter(node) | At::Task(Task { node, .. }) => Some(*node),
+            At::Wait(wait) | At::Delay(wait) => Some(wait.node),
+            At::Branches | At::Done(_) => None,
+        }
+    }
+
+    /// The passes and items around the frame at `depth`.
+    pub fn path_at(&self, depth: usize) -> Vec<u64> {
+        let passes = self.frames[..depth].iter().filter_map(|frame| match &frame.data {
+            Data::Loop(pass) => Some(pass.number),
+            _ => None,
+        });
+        self.path.iter().copied().chain(passes).collect()
+    }
+
+    pub fn current_path(&self) -> Vec<u64> {
+        self.path_at(self.frames.len())
+    }
+
+    /// When its wait ends, and when each of its timeouts does (with the frame's depth).
+    pub fn deadlines(&self) -> impl Iterator<Item = (Micros, Option<usize>)> {
+        let wait = match &self.at {
+            At::Wait(wait) | At::Delay(wait) if self.is_active() => wait.until,
+            _ => None,
+        };
+        let timeouts = self.frames.iter().enumerate().filter_map(|(depth, frame)| match frame.data {
+            Data::Timeout(deadline) if !frame.closing && self.stop.is_none() => Some((deadline, Some(depth))),
+            _ => None,
+        });
+        wait.map(|until| (until, None)).into_iter().chain(timeouts)
+    }
+
+    /// Adds every stored value that the thread refers to.
+    pub fn collect_keys(&self, keys: &mut Vec<Key>) {
+        keys.extend(self.names.values().filter_map(Datum::key));
+        keys.extend(self.undoing.as_ref().and_then(|undoing| undoing.attempt_failure));
+        if let At::Done(exit) = &self.at {
+            keys.extend(exit.datum().key());
+        }
+        if let Some(Stop::Failed(fault)) = self.stop {
+            keys.push(fault.failure);
+        }
+        for frame in &self.frames {
+            match &frame.data {
+                Data::None | Data::Race(_) | Data::Timeout(_) => {}
+                Data::Loop(pass) => keys.extend(pass.result.as_ref().and_then(Datum::key)),
+                Data::Handling(error) => keys.extend(error.key()),
+                Data::Retry(Attempts { names, .. }) | Data::WithUndo(Undoable { names, .. }) => {
+                    keys.extend(names.values().filter_map(Datum::key));
+                }
+                Data::ForEach(batch) => {
+                    keys.extend(batch.items.into_iter().chain(batch.earlier_results));
+                    keys.extend(batch.results.iter().filter_map(|(_, result)| result.key()));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,181 @@
+//! `with_undo`: noting what is owed, and running it.
+
+use outlast_graph::{Kind, NodeId};
+use serde_json::json;
+
+use super::heap::Key;
+use super::plan::bound_name;
+use super::run::Run;
+use super::thread::{Data, Exit, Frame, Names, Role, Thread, ThreadId, Undoable, Undoing};
+use super::undo_log::{Entry, Scope, Status, Why};
+use crate::Value;
+
+impl Run<'_> {
+    /// The generation of the steps that a thread runs now.
+    pub fn generation(&self, id: ThreadId) -> u64 {
+        let innermost = self.state.enclosing(id).find_map(|(.., frame)| match &frame.data {
+            Data::WithUndo(step) => Some(step.generation),
+            _ => None,
+        });
+        innermost.unwrap_or_else(|| match self.state.outermost_role(id) {
+            Role::Undo(generation) | Role::Redo(generation) => generation,
+            Role::Branch | Role::Item => 0,
+        })
+    }
+
+    /// The generation of a `with_undo` that a thread is about to enter.
+    pub fn generation_for(&self, id: ThreadId, node: NodeId) -> u64 {
+        let renewed = self.state.enclosing(id).filter_map(|(.., frame)| match &frame.data {
+            Data::Retry(attempts) => attempts.generations.get(&node).copied(),
+            _ => None,
+        });
+        renewed.fold(self.generation(id), u64::max)
+    }
+
+    /// A new generation for an undone `with_undo`, which a retry around the thread will use too.
+    pub fn renew_generation(&mut self, id: ThreadId, node: NodeId) -> u64 {
+        let generation = self.heap.next_id();
+        let retries = self.state.enclosing(id).filter(|(.., frame)| matches!(frame.data, Data::Retry(_)));
+        if let Some((owner, depth, _)) = retries.last()
+            && let Data::Retry(attempts) = &mut self.thread_mut(owner).frames[depth].data
+        {
+            attempts.generations.insert(node, generation);
+        }
+        generation
+    }
+
+    /// Notes that the thread's task may have taken effect although it didn't succeed.
+    pub fn note_uncertain(&mut self, id: ThreadId) {
+        let nearest = self.state.enclosing(id).find(|(.., frame)| matches!(frame.data, Data::WithUndo(_)));
+        if let Some((owner, depth, _)) = nearest
+            && let Data::WithUndo(step) = &mut self.thread_mut(owner).frames[depth].data
+        {
+            step.uncertain = true;
+        }
+    }
+
+    /// Logs the undo of a `with_undo` whose frame has been taken off. With no exit, its outcome is unknown.
+    pub fn owe_undo(&mut self, id: ThreadId, frame: &Frame, step: &Undoable, exit: Option<&Exit>) {
+        let node = frame.node;
+        let Kind::WithUndo { step: inner, undo } = *self.kind(node) else { return };
+        let path = self.thread(id).current_path();
+        self.forgo_redo(inner, path.clone(), frame.mark);
+
+        let mut names = self.thread(id).names.clone();
+        let is_new = |(name, datum): &(String, _)| step.names.get(name) != Some(datum);
+        let mut outputs: Names = names.clone().into_iter().filter(is_new).collect();
+        if let Some(Exit::Value(result)) = exit {
+            names.extend(bound_name(self.graph, node).map(|name| (name.to_owned(), result.clone())));
+            if !self.plan.facts(node).unread {
+                outputs.insert(String::new(), result.clone());
+            }
+        }
+        if self.thread(id).root == node && matches!(self.thread(id).role, Role::Redo(_)) && exit.is_some() {
+            outputs = self.replace_outputs(&outputs);
+        }
+        let entry = Entry {
+            node,
+            path,
+            generation: step.generation,
+            unknown: exit.is_none(),
+            redo: exit.is_some() && !self.state.is_in_undo(id),
+            undo_names: self.capture(id, &names, undo),
+            redo_names: self.capture(id, &step.names, node),
+            outputs,
+            ..Entry::default()
+        };
+        self.state.log.push(&mut self.heap, entry);
+    }
+
+    /// Marks what is owed under a node as needing no redo of its own. Says whether there was any.
+    pub fn forgo_redo(&mut self, node: NodeId, path: Vec<u64>, mark: u64) -> bool {
+        if !self.plan.facts(node).has_undo {
+            return false;
+        }
+        let scope = Scope::Part { node, path, mark };
+        let (mut from, mut found) = (self.state.log.newest(&self.heap), false);
+        while let Some((key, entry)) = scope.find(self.graph, &self.heap, from) {
+            (from, found) = (entry.previous, true);
+            Entry { redo: false, ..entry }.save(&self.heap, key);
+        }
+        found
+    }
+
+    /// What is owed for all that a thread has done.
+    pub fn thread_scope(&self, id: ThreadId) -> Scope {
+        let Thread { root, path, .. } = self.thread(id);
+        Scope::Part { node: *root, path: path.clone(), mark: id }
+    }
+
+    /// Has a thread run the undos of a scope, newest first, before it goes on.
+    pub fn start_undoing(&mut self, id: ThreadId, scope: Scope, why: Why, attempt_failure: Option<Key>) {
+        let has_none = matches!(&scope, Scope::Part { node, .. } if !self.plan.facts(*node).has_undo);
+        let from = if has_none { None } else { self.state.log.newest(&self.heap) };
+        let undoing = Undoing { scope, why, entry: 0, thread: id, any_failed: false, attempt_failure };
+        self.undo_next(id, Box::new(undoing), from);
+    }
+
+    fn undo_next(&mut self, id: ThreadId, mut undoing: Box<Undoing>, from: Option<Key>) {
+        let Some((key, entry)) = undoing.scope.find(self.graph, &self.heap, from) else {
+            // A step whose undo failed may still be in effect, so it mustn't run a second time.
+            return match undoing.attempt_failure.filter(|_| undoing.any_failed) {
+                Some(failure) => self.give_up(id, self.heap.failure(failure)),
+                None => self.wake(id),
+            };
+        };
+        let Some(&Kind::WithUndo { undo, .. }) = self.graph.get(entry.node).map(|node| &node.kind) else {
+            return self.heap.set_damaged();
+        };
+        if let Status::Failed(why) = entry.status {
+            undoing.why = why;
+        }
+        let outcome = if entry.unknown { "unknown" } else { "completed" };
+        let about = json!({ "outcome": outcome, "cause": undoing.why.cause, "reason": undoing.why.reason });
+        let mut names = entry.undo_names;
+        names.insert("undo".to_owned(), self.heap.hold(Value::Json(about)));
+        let (role, path) = (Role::Undo(entry.generation), entry.path);
+        undoing.entry = key;
+        undoing.thread =
+            self.spawn(Thread { root: undo, parent: Some(id), role, path, names, ..Thread::default() });
+        self.thread_mut(id).undoing = Some(undoing);
+    }
+
+    pub fn review_undo(&mut self, id: ThreadId) {
+        let Some(undoer) = self.thread(id).undoing.as_ref().map(|undoing| undoing.thread) else { return };
+        let Some(exit) = self.thread(undoer).exit() else { return };
+        let has_failed = matches!(exit, Exit::Failed(_));
+        self.forgive_nested(undoer);
+        self.state.threads.remove(&undoer);
+        let Some(mut undoing) = self.thread_mut(id).undoing.take() else { return };
+        let Some(mut entry) = self.heap.read::<Entry>(undoing.entry) else { return };
+
+        let had_failed = matches!(entry.status, Status::Failed(_));
+        self.state.failed_undos =
+            (self.state.failed_undos + u64::from(has_failed)).saturating_sub(had_failed.into());
+        undoing.any_failed |= has_failed;
+        entry.redo &= !matches!(undoing.scope, Scope::Part { .. });
+        let generation = self.renew_generation(id, entry.node);
+        let from = entry.previous;
+        if has_failed {
+            Entry { status: Status::Failed(undoing.why.clone()), ..entry }.save(&self.heap, undoing.entry);
+        } else if entry.redo {
+            Entry { status: Status::Undone, generation, ..entry }.save(&self.heap, undoing.entry);
+        } else {
+            self.state.log.remove(&mut self.heap, undoing.entry, &entry);
+        }
+        self.undo_next(id, undoing, from);
+    }
+
+    /// An undo that has finished is final, so the steps within it are owed nothing.
+    fn forgive_nested(&mut self, undoer: ThreadId) {
+        if !self.plan.facts(self.thread(undoer).root).has_undo {
+            return;
+        }
+        let scope = self.thread_scope(undoer);
+        let mut from = self.state.log.newest(&self.heap);
+        while let Some((key, entry)) = scope.find(self.graph, &self.heap, from) {
+            from = entry.previous;
+            self.state.log.remove(&mut self.heap, key, &entry);
+        }
+    }
+}

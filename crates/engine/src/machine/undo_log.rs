@@ -1,0 +1,187 @@
+//! The undos that are owed: a list in storage, in the order in which their steps finished.
+//!
+//! All branches share the list, so undoing goes in true reverse order. It is linked both ways because one
+//! branch may undo its own steps while the others keep theirs.
+
+use outlast_graph::{Graph, NodeId};
+use serde::{Deserialize, Serialize};
+
+use super::codec::{self, clip, is_default};
+use super::heap::{Datum, Heap, Key, key_of};
+use super::thread::Names;
+use crate::Failure;
+
+/// How much of a reason or message the state keeps.
+pub const REASON_BYTES: usize = 2000;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct UndoLog {
+    #[serde(rename = "f")]
+    pub first: Option<Key>,
+    #[serde(rename = "l")]
+    pub last: Option<Key>,
+    /// The entry whose step is being redone. New entries go before it, to keep their place in the order.
+    #[serde(rename = "r", skip_serializing_if = "is_default")]
+    pub redoing: Option<Key>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Entry {
+    #[serde(rename = "p")]
+    pub previous: Option<Key>,
+    #[serde(rename = "q")]
+    pub next: Option<Key>,
+    /// The `with_undo`.
+    #[serde(rename = "n")]
+    pub node: NodeId,
+    #[serde(rename = "x", skip_serializing_if = "is_default")]
+    pub path: Vec<u64>,
+    #[serde(rename = "g", skip_serializing_if = "is_default")]
+    pub generation: u64,
+    #[serde(rename = "s", skip_serializing_if = "is_default")]
+    pub status: Status,
+    /// The step didn't finish, but may have taken effect.
+    #[serde(rename = "k", skip_serializing_if = "is_default")]
+    pub unknown: bool,
+    /// Whether an instance that goes on must run the step again once it is undone. It needn't when the
+    /// step's scope was given up, or will run again as a whole.
+    #[serde(rename = "r")]
+    pub redo: bool,
+    #[serde(rename = "u", skip_serializing_if = "is_default")]
+    pub undo_names: Names,
+    #[serde(rename = "b", skip_serializing_if = "is_default")]
+    pub redo_names: Names,
+    /// What the step bound, and under the empty name its result. A redo replaces these values in place.
+    #[serde(rename = "o", skip_serializing_if = "is_default")]
+    pub outputs: Names,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Status {
+    #[default]
+    #[serde(rename = "o")]
+    Owed,
+    #[serde(rename = "u")]
+    Undone,
+    #[serde(rename = "f")]
+    Failed(Why),
+}
+
+/// Why steps are undone, as `$undo` tells it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Why {
+    #[serde(rename = "c")]
+    pub cause: String,
+    #[serde(rename = "r")]
+    pub reason: String,
+}
+
+impl Why {
+    pub fn new(cause: &str, reason: &str) -> Self {
+        Self { cause: cause.to_owned(), reason: clip(reason, REASON_BYTES).to_owned() }
+    }
+
+    pub fn failed(failure: &Failure) -> Self {
+        Self::new("failed", &failure.message)
+    }
+}
+
+/// A choice of entries.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Scope {
+    /// What is owed for one run of a node, which began when `mark` was the last id.
+    #[serde(rename = "p")]
+    Part {
+        #[serde(rename = "n")]
+        node: NodeId,
+        #[serde(rename = "x")]
+        path: Vec<u64>,
+        #[serde(rename = "m")]
+        mark: u64,
+    },
+    #[serde(rename = "a")]
+    AllOwed,
+    #[serde(rename = "f")]
+    AllFailed,
+}
+
+impl Entry {
+    pub fn references(&self) -> impl Iterator<Item = Key> {
+        [&self.undo_names, &self.redo_names, &self.outputs]
+            .into_iter()
+            .flat_map(Names::values)
+            .filter_map(Datum::key)
+    }
+
+    pub fn save(&self, heap: &Heap<'_>, key: Key) {
+        heap.storage.put(key, &codec::encode(self));
+    }
+}
+
+impl UndoLog {
+    /// Where a search of the entries starts.
+    pub fn newest(&self, heap: &Heap<'_>) -> Option<Key> {
+        self.redoing.map_or(self.last, |key| heap.read::<Entry>(key)?.previous)
+    }
+
+    pub fn push(&mut self, heap: &mut Heap<'_>, entry: Entry) {
+        let key = heap.next_key();
+        let entry = Entry { previous: self.newest(heap), next: self.redoing, ..entry };
+        heap.pin(entry.references(), 1);
+        entry.save(heap, key);
+        self.relink(heap, &entry, Some(key), Some(key));
+    }
+
+    pub fn remove(&mut self, heap: &mut Heap<'_>, key: Key, entry: &Entry) {
+        heap.pin(entry.references(), -1);
+        heap.storage.remove(key);
+        self.relink(heap, entry, entry.next, entry.previous);
+    }
+
+    /// Points an entry's earlier neighbour `forward`, and its later one `back`.
+    fn relink(&mut self, heap: &Heap<'_>, entry: &Entry, forward: Option<Key>, back: Option<Key>) {
+        let load = |key: Option<Key>| Some((key?, heap.read::<Entry>(key?)?));
+        match load(entry.previous) {
+            Some((key, previous)) => Entry { next: forward, ..previous }.save(heap, key),
+            None => self.first = forward,
+        }
+        match load(entry.next) {
+            Some((key, next)) => Entry { previous: back, ..next }.save(heap, key),
+            None => self.last = back,
+        }
+    }
+}
+
+impl Scope {
+    /// The newest entry of the scope, going back from `from`.
+    pub fn find(&self, graph: &Graph, heap: &Heap<'_>, mut from: Option<Key>) -> Option<(Key, Entry)> {
+        loop {
+            let key = from.filter(|key| !matches!(self, Self::Part { mark, .. } if *key <= key_of(*mark)))?;
+            let entry: Entry = heap.read(key)?;
+            let is_chosen = match (self, &entry.status) {
+                (Self::Part { node, path, .. }, Status::Owed) => {
+                    graph.contains(*node, entry.node) && entry.path.starts_with(path)
+                }
+                (Self::AllOwed, Status::Owed) | (Self::AllFailed, Status::Failed(_)) => true,
+                _ => false,
+            };
+            if is_chosen {
+                return Some((key, entry));
+            }
+            from = entry.previous;
+        }
+    }
+}
+
+/// The entries from `first` on, oldest first.
+pub fn entries<'a>(heap: &'a Heap<'_>, first: Option<Key>) -> impl Iterator<Item = (Key, Entry)> + 'a {
+    let mut next = first;
+    std::iter::from_fn(move || {
+        let key = next?;
+        let entry: Entry = heap.read(key)?;
+        next = entry.next;
+        Some((key, entry))
+    })
+}

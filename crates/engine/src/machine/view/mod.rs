@@ -1,0 +1,9 @@
+//! Read models of an instance. Records are given oldest first.
+
+mod executions;
+mod nodes;
+mod waiting;
+
+pub use executions::{Execution, executions};
+pub use nodes::{NodeView, nodes};
+pub use waiting::{Progress, Wait, progress, waits};

@@ -1,0 +1,38 @@
+//! Storage that lasts as long as a simulation.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, VecDeque};
+
+use serde_json::Value as Json;
+
+use crate::Storage;
+
+#[derive(Clone, Default)]
+pub struct Memory {
+    pub values: RefCell<BTreeMap<u64, Vec<u8>>>,
+    signals: RefCell<BTreeMap<String, VecDeque<Json>>>,
+}
+
+impl Memory {
+    pub fn add_signal(&self, name: &str, data: Json) {
+        self.signals.borrow_mut().entry(name.to_owned()).or_default().push_back(data);
+    }
+}
+
+impl Storage for Memory {
+    fn get(&self, key: u64) -> Option<Vec<u8>> {
+        self.values.borrow().get(&key).cloned()
+    }
+
+    fn put(&self, key: u64, bytes: &[u8]) {
+        self.values.borrow_mut().insert(key, bytes.to_vec());
+    }
+
+    fn remove(&self, key: u64) {
+        self.values.borrow_mut().remove(&key);
+    }
+
+    fn take_signal(&self, name: &str) -> Option<Json> {
+        self.signals.borrow_mut().get_mut(name)?.pop_front()
+    }
+}

@@ -1,0 +1,266 @@
+//! `df.test`: the real machine, run in virtual time with scripted replies and signals.
+
+pub(crate) mod memory;
+mod script;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use outlast_graph::Graph;
+use serde_json::Value as Json;
+
+use self::memory::Memory;
+use self::script::{Mocks, Signal};
+use crate::{
+    Command, Context, Ending, Event, Failure, Machine, Micros, Record, Report, State, TaskId, Value,
+};
+
+/// Past these, a workflow is taken to be endless or too big to test in one statement.
+const MAX_EVENTS: usize = 100_000;
+const MAX_HISTORY_BYTES: usize = 128 << 20;
+const MAX_CHILDREN: usize = 10_000;
+/// About what a record takes in memory beyond its result and texts.
+const RECORD_BYTES: usize = 512;
+
+/// The database that a simulation runs in.
+pub trait Host {
+    /// Runs a statement. One that fails must leave no effect.
+    fn sql(&mut self, statement: &str) -> Result<Value, Failure>;
+    fn definition(&mut self, name: &str) -> Result<Graph, Failure>;
+    fn standard_conforming_strings(&self) -> bool;
+}
+
+#[derive(Debug)]
+pub struct Simulation {
+    /// Of the tested graph: a child shows as the record of its call.
+    pub records: Vec<Record>,
+    /// `None` when the instance would wait for ever.
+    pub ending: Option<Ending>,
+    pub ended_at: Micros,
+}
+
+pub fn run(
+    graph: &Graph,
+    context: &Context,
+    mocks: &Json,
+    signals: &Json,
+    start: Micros,
+    host: &mut dyn Host,
+) -> Result<Simulation, Failure> {
+    let mut world = World {
+        host,
+        mocks: Mocks::parse(mocks)?,
+        definitions: BTreeMap::new(),
+        instances: Vec::new(),
+        runnable: BTreeSet::new(),
+        agenda: BTreeMap::new(),
+        planned: 0,
+        history_bytes: 0,
+        outcome: Simulation { records: Vec::new(), ending: None, ended_at: start },
+    };
+    for signal in script::signals(signals)? {
+        world.plan(start.saturating_add(signal.after), TESTED, Happening::Signal(signal));
+    }
+    world.start(Rc::new(graph.clone()), context.clone(), None);
+    for _ in 0..MAX_EVENTS {
+        if !world.advance()? {
+            return Ok(world.outcome);
+        }
+    }
+    Err(too_long(&format!("{MAX_EVENTS} events")))
+}
+
+fn too_long(limit: &str) -> Failure {
+    Failure::new("54000", format!("df.test stopped: the workflow had not ended after {limit}"))
+        .with_hint("To test an endless loop, race it against df.sleep_for().")
+}
+
+/// The instance of the tested graph. Its descendants follow.
+const TESTED: usize = 0;
+
+struct Instance {
+    graph: Rc<Graph>,
+    context: Context,
+    storage: Memory,
+    state: State,
+    parent: Option<(usize, TaskId)>,
+    children: BTreeMap<TaskId, usize>,
+    /// Its tick on the agenda.
+    wake: Option<Slot>,
+}
+
+enum Happening {
+    Event(Box<Event>),
+    Signal(Signal),
+}
+
+/// A time, and the order of planning among things at that time.
+type Slot = (Micros, u64);
+
+struct World<'a> {
+    host: &'a mut dyn Host,
+    mocks: Mocks,
+    definitions: BTreeMap<String, Rc<Graph>>,
+    instances: Vec<Instance>,
+    /// The instances that have SQL to run.
+    runnable: BTreeSet<usize>,
+    agenda: BTreeMap<Slot, (usize, Happening)>,
+    planned: u64,
+    history_bytes: usize,
+    /// Its `ended_at` is the clock.
+    outcome: Simulation,
+}
+
+impl Instance {
+    fn machine(&self) -> Machine<'_> {
+        Machine { graph: &self.graph, context: &self.context, storage: &self.storage }
+    }
+}
+
+impl World<'_> {
+    fn now(&self) -> Micros {
+        self.outcome.ended_at
+    }
+
+    fn plan(&mut self, at: Micros, instance: usize, happening: Happening) -> Slot {
+        self.planned += 1;
+        self.agenda.insert((at, self.planned), (instance, happening));
+        (at, self.planned)
+    }
+
+    fn send(&mut self, after: Micros, instance: usize, event: Event) -> Slot {
+        self.plan(self.now().saturating_add(after), instance, Happening::Event(Box::new(event)))
+    }
+
+    fn start(&mut self, graph: Rc<Graph>, context: Context, parent: Option<(usize, TaskId)>) -> usize {
+        let (storage, state, children) = Default::default();
+        self.instances.push(Instance { graph, context, storage, state, parent, children, wake: None });
+        self.send(0, self.instances.len() - 1, Event::Start);
+        self.instances.len() - 1
+    }
+
+    /// Makes one thing happen, and says whether there was one. SQL takes no time.
+    fn advance(&mut self) -> Result<bool, Failure> {
+        let is_due = self.agenda.first_key_value().is_some_and(|((at, _), _)| *at <= self.now());
+        if !is_due && let Some(index) = self.runnable.pop_first() {
+            return self.run_sql(index).map(|()| true);
+        }
+        let Some(((at, _), (index, happening))) = self.agenda.pop_first() else { return Ok(false) };
+        let instance = &self.instances[index];
+        let event = match happening {
+            Happening::Event(event) => *event,
+            Happening::Signal(signal) => {
+                instance.storage.add_signal(&signal.name, signal.data);
+                Event::Tick
+            }
+        };
+        // What nobody hears doesn't move the clock.
+        let is_stale = matches!(&event, Event::Finished { task, .. } if !instance.state.is_live(*task));
+        if !is_stale && !instance.state.is_ended() && at < Micros::MAX {
+            self.outcome.ended_at = self.now().max(at);
+            self.apply(index, event)?;
+        }
+        Ok(true)
+    }
+
+    fn run_sql(&mut self, index: usize) -> Result<(), Failure> {
+        let instance = &self.instances[index];
+        let Some(&task) = instance.state.sql_tasks().first() else { return Ok(()) };
+        let rendered =
+            instance.machine().statement(&instance.state, task, self.host.standard_conforming_strings());
+        let report = Report { statement: rendered.as_ref().ok().cloned(), ..Report::default() };
+        let outcome = rendered.and_then(|statement| self.host.sql(&statement));
+        self.apply(index, Event::Finished { task, outcome, report })
+    }
+
+    fn apply(&mut self, index: usize, event: Event) -> Result<(), Failure> {
+        let now = self.now();
+        let instance = &mut self.instances[index];
+        let mut state = std::mem::take(&mut instance.state);
+        let commands = instance.machine().apply(&mut state, event, now);
+        instance.wake.take().and_then(|slot| self.agenda.remove(&slot));
+        if !state.sql_tasks().is_empty() {
+            self.runnable.insert(index);
+        }
+        let wake = state.next_wake();
+        instance.state = state;
+        commands.into_iter().try_for_each(|command| self.obey(index, command))?;
+        let tick = || Happening::Event(Box::new(Event::Tick));
+        self.instances[index].wake = wake.map(|at| self.plan(at.max(now), index, tick()));
+        Ok(())
+    }
+
+    fn obey(&mut self, index: usize, command: Command) -> Result<(), Failure> {
+        match command {
+            Command::Send { task, call } => {
+                let script::Answer { after, outcome, report } = self.mocks.answer(&call)?;
+                self.send(after, index, Event::Finished { task, outcome, report });
+            }
+            Command::StartChild { task, name, input } => self.start_child(index, task, &name, input)?,
+            Command::Abandon { task, .. } => {
+                if let Some(child) = self.instances[index].children.remove(&task) {
+                    self.send(0, child, Event::Cancel { reason: "its parent no longer waits for it".into() });
+                }
+            }
+            Command::Record(record) if index == TESTED => self.keep(record)?,
+            Command::End(ending) => self.end(index, ending),
+            Command::Record(_) | Command::Cancelled { .. } | Command::Reopened => {}
+        }
+        Ok(())
+    }
+
+    fn keep(&mut self, record: Record) -> Result<(), Failure> {
+        self.history_bytes += RECORD_BYTES
+            + record.result().map_or(0, Value::size)
+            + record.failure().map_or(0, |failure| failure.message.len())
+            + record.report.statement.as_ref().map_or(0, String::len);
+        if self.history_bytes > MAX_HISTORY_BYTES {
+            return Err(too_long(&format!("{} MB of history", MAX_HISTORY_BYTES >> 20)));
+        }
+        self.outcome.records.push(record);
+        Ok(())
+    }
+
+    fn start_child(&mut self, parent: usize, task: TaskId, name: &str, input: Json) -> Result<(), Failure> {
+        let number = self.instances.len();
+        if number > MAX_CHILDREN {
+            return Err(too_long(&format!("{MAX_CHILDREN} children")));
+        }
+        let known = self.definitions.get(name).cloned();
+        match known.map_or_else(|| self.host.definition(name).map(Rc::new), Ok) {
+            Ok(graph) => {
+                self.definitions.insert(name.to_owned(), Rc::clone(&graph));
+                let tested = &self.instances[TESTED].context;
+                let context = Context {
+                    instance_id: format!("{}.{number}", tested.instance_id),
+                    input: Some(input),
+                    seed: u128::from_be_bytes(tested.seed).wrapping_add(number as u128).to_be_bytes(),
+                    ..tested.clone()
+                };
+                let child = self.start(graph, context, Some((parent, task)));
+                self.instances[parent].children.insert(task, child);
+            }
+            Err(failure) => {
+                self.send(
+                    0,
+                    parent,
+                    Event::Finished { task, outcome: Err(failure), report: Report::default() },
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn end(&mut self, index: usize, ending: Ending) {
+        let instance = &mut self.instances[index];
+        instance.storage = Memory::default();
+        let Some((parent, task)) = instance.parent else { return self.outcome.ending = Some(ending) };
+        let outcome = match ending {
+            Ending::Completed(value) => Ok(value),
+            Ending::Failed(failure) => Err(failure),
+            Ending::Cancelled { .. } => return,
+        };
+        let report = Report { child: Some(instance.context.instance_id.clone()), ..Report::default() };
+        self.send(0, parent, Event::Finished { task, outcome, report });
+    }
+}
