@@ -43,6 +43,14 @@ pub struct Node {
     pub name: Option<String>,
 }
 
+impl Node {
+    /// The name that success binds. As in pg_durable, one on a sleep, a schedule or a break does not.
+    pub fn bound_name(&self) -> Option<&str> {
+        let never = matches!(self.kind, Kind::Sleep(_) | Kind::WaitSchedule { .. } | Kind::Break { .. });
+        self.name.as_deref().filter(|_| !never)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Kind {
     Sql {

@@ -1,6 +1,6 @@
 //! `$names` that no run can have bound by the time that they are used.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use outlast_graph::{Condition, Graph, Kind, NodeId};
 
@@ -32,7 +32,7 @@ impl<'a> Walk<'a> {
             let ends_here =
                 |then: &NodeId| *then >= id && graph.subtree_end(*then) == graph.subtree_end(step);
             let finished = graph.ancestors(step).take_while(ends_here).chain([step]);
-            self.bind(finished.filter_map(|id| graph.node(id).name.as_deref()));
+            self.bind(finished.filter_map(|id| graph.node(id).bound_name()));
         }
     }
 
@@ -50,10 +50,10 @@ impl<'a> Walk<'a> {
                 // A later pass sees all that an earlier one bound.
                 let inside = id.0 + 1..graph.subtree_end(id).0;
                 let mark = self.visible.len();
-                self.bind(inside.filter_map(|id| graph.node(NodeId(id)).name.as_deref()));
+                self.bind(inside.filter_map(|id| graph.node(NodeId(id)).bound_name()));
                 graph.children(id).into_iter().for_each(|child| self.sequence(child));
                 let names = self.take_from(mark);
-                self.bind(names.into_iter().collect::<std::collections::BTreeSet<_>>());
+                self.bind(names.into_iter().collect::<BTreeSet<_>>());
             }
             Kind::Catch { step, handler } => {
                 self.sequence(*step);

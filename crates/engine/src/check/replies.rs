@@ -15,16 +15,15 @@ pub fn unchecked(graph: &Graph) -> Vec<Finding> {
         .filter(|found| found.path.last().is_none_or(|field| matches!(*field, "ok" | "status")))
         .map(|found| found.name)
         .collect();
-    // Whether each node's result is checked, under its own name or as an ancestor's result.
-    let mut is_checked: Vec<bool> = Vec::with_capacity(graph.len());
+    let mut guards: Vec<Guards> = Vec::with_capacity(graph.len());
     for id in graph.ids() {
-        let by_parent = graph.parent(id).is_some_and(|parent| match &graph.node(parent).kind {
-            Kind::Expect { .. } => true,
-            kind => yields(kind, id) && is_checked[parent.index()],
+        let mut own = graph.parent(id).map_or_else(Guards::default, |parent| {
+            guards[parent.index()].inherited(&graph.node(parent).kind, id)
         });
-        is_checked
-            .push(by_parent || graph.node(id).name.as_deref().is_some_and(|name| inspected.contains(name)));
+        own.is_inspected |= graph.node(id).name.as_deref().is_some_and(|name| inspected.contains(name));
+        guards.push(own);
     }
+    let is_checked = |id: &NodeId| guards[id.index()].in_expect || guards[id.index()].is_inspected;
     let finding = |id| {
         Finding::warning(
             id,
@@ -35,9 +34,28 @@ pub fn unchecked(graph: &Graph) -> Vec<Finding> {
     };
     graph
         .ids()
-        .filter(|id| matches!(graph.node(*id).kind, Kind::Http(_)) && !is_checked[id.index()])
+        .filter(|id| matches!(graph.node(*id).kind, Kind::Http(_)) && !is_checked(id))
         .map(finding)
         .collect()
+}
+
+#[derive(Clone, Copy, Default)]
+struct Guards {
+    /// An expect judges every request under it, except in an undo.
+    in_expect: bool,
+    /// The result's status is read, under its own name or as part of an ancestor's result.
+    is_inspected: bool,
+}
+
+impl Guards {
+    fn inherited(self, parent: &Kind, child: NodeId) -> Self {
+        let in_expect = match parent {
+            Kind::Expect { .. } => true,
+            Kind::WithUndo { undo, .. } if *undo == child => false,
+            _ => self.in_expect,
+        };
+        Self { in_expect, is_inspected: self.is_inspected && yields(parent, child) }
+    }
 }
 
 /// Whether the child's result is, or is part of, its parent's.

@@ -47,6 +47,7 @@ fn a_name_is_visible_only_where_it_can_have_been_bound() -> Outcome {
     for wrong in [
         seq(read, bind)?,
         name(read, "x")?,
+        seq(&name(&build::sleep(1)?, "x")?, read)?,
         name(&seq("a", read)?, "x")?,
         join(&[bind, read])?,
         if_then_else("c", bind, read)?,
@@ -93,10 +94,13 @@ fn precedence_traps_are_pointed_out() -> Outcome {
 fn a_reply_whose_status_nothing_reads_is_a_warning() -> Outcome {
     let get = &build::http("http://a", "GET", None, None, 1)?;
     let named = &name(&build::timeout(get, 1)?, "r")?;
-    for unchecked in [get.clone(), seq(named, "SELECT $r.body")?, build::expect(&seq(get, "b")?, "2xx")?] {
+    for unchecked in
+        [get.clone(), seq(named, "SELECT $r.body")?, build::expect(&with_undo("a", get)?, "2xx")?]
+    {
         assert_finds(&unchecked, &["warning unchecked_http"]);
     }
-    for checked in [build::expect(get, "2xx")?, seq(named, "SELECT $r.ok")?, seq(named, "SELECT $r::jsonb")?]
+    for checked in
+        [build::expect(&seq(get, "b")?, "2xx")?, seq(named, "SELECT $r.ok")?, seq(named, "SELECT $r::jsonb")?]
     {
         assert_finds(&checked, &[]);
     }
