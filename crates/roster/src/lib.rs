@@ -1,1 +1,96 @@
 //! Who works on what: the shared-memory roster and the rules that share worker slots.
+//!
+//! The roster is a cache of where work may be, never the record of it. Losing it costs a survey of the
+//! tables and nothing else. Every method takes the time as an argument and returns whom to wake, so the
+//! rules run, and are tested, without a server.
+
+mod demand;
+mod errand;
+mod executor;
+mod plain;
+mod plan;
+mod slot;
+mod types;
+
+pub use errand::{Errand, ErrandState};
+pub use plain::{Bounded, Plain};
+pub use plan::{Limits, Plan};
+pub use slot::Exit;
+pub use types::*;
+
+pub const MAX_SLOTS: usize = 64;
+pub const MAX_DATABASES: usize = 2048;
+pub const MAX_LANES: usize = 2048;
+
+plain_struct! {
+    /// Everything that the extension's processes share.
+    #[derive(Default)]
+    pub struct Roster {
+        pub launcher: Option<Process>,
+        /// `outlast.enabled` is off for the cluster.
+        pub disabled: bool,
+        /// When the server last came up from a crash.
+        pub unclean_at: Time,
+        /// A database didn't fit, so the launcher must look into all of them again.
+        pub overflowed: bool,
+        pub limits: Limits,
+        pub slots: Bounded<Slot, MAX_SLOTS>,
+        pub databases: Bounded<Database, MAX_DATABASES>,
+        pub lanes: Bounded<Lane, MAX_LANES>,
+        holds: Bounded<Hold, 256>,
+        errands: Bounded<Errand, 128>,
+        serial: u64,
+        /// Lanes with work, no executor and no prospect of one unless somebody yields.
+        starved_lanes: u32,
+        /// Likewise for databases that need a dispatcher.
+        starved_databases: u32,
+    }
+}
+
+impl Roster {
+    fn next_serial(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
+    }
+
+    pub fn slot(&self, ticket: Ticket) -> Option<&Slot> {
+        self.slots.iter().find(|slot| slot.ticket == ticket)
+    }
+
+    fn slot_mut(&mut self, ticket: Ticket) -> Option<&mut Slot> {
+        self.slots.iter_mut().find(|slot| slot.ticket == ticket)
+    }
+
+    pub fn database(&self, oid: Oid) -> Option<&Database> {
+        self.databases.iter().find(|database| database.oid == oid)
+    }
+
+    fn database_mut(&mut self, oid: Oid) -> Option<&mut Database> {
+        self.databases.iter_mut().find(|database| database.oid == oid)
+    }
+
+    fn lane_mut(&mut self, key: LaneKey) -> Option<&mut Lane> {
+        self.lanes.iter_mut().find(|lane| lane.key == key)
+    }
+
+    /// Workers that have not finished their work, including those still starting.
+    pub fn active(&self) -> impl Iterator<Item = &Slot> {
+        self.slots.iter().filter(|slot| slot.phase != Phase::Retired)
+    }
+
+    pub fn dispatcher(&self, database: Oid) -> Option<&Slot> {
+        self.active().find(|slot| slot.job == Job::Dispatcher(database))
+    }
+
+    pub fn is_held(&self, database: Oid) -> bool {
+        self.holds.iter().any(|hold| hold.database == database)
+    }
+
+    fn executors(&self) -> usize {
+        self.active().filter(|slot| matches!(slot.job, Job::Executor(_))).count()
+    }
+
+    fn lingerers(&self) -> usize {
+        self.active().filter(|slot| slot.lingering_since.is_some()).count()
+    }
+}

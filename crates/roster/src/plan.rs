@@ -1,0 +1,213 @@
+//! The launcher's decisions: which workers to start, and which to send away for them.
+
+use crate::*;
+
+/// How long an evicted worker gets to leave by itself.
+const GRACE: Time = 500 * MILLISECOND;
+/// How often slots are shared out again while somebody waits for one.
+const ROTATION: Time = 100 * MILLISECOND;
+/// How long a database's entry outlives its work, to remember a recent crash or turn.
+const MEMORY: Time = 60 * SECOND;
+
+plain_struct! {
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Limits {
+        /// Background worker slots that we can get, the launcher's own not counted.
+        pub slots: u32,
+        pub executors: u32,
+    }
+}
+
+impl Limits {
+    /// Slots for work of unknown length. One more is kept for short dispatcher turns.
+    pub(crate) fn long_slots(self) -> usize {
+        (self.slots as usize).saturating_sub(1)
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Plan {
+    /// Slots that are reserved, each awaiting a process or `unreserve`.
+    pub start: Vec<(Ticket, Job)>,
+    pub wake: Vec<Process>,
+    /// Evicted workers that did not go.
+    pub terminate: Vec<Ticket>,
+    /// When to plan again if nothing happens.
+    pub next: Time,
+}
+
+impl Roster {
+    pub fn plan(&mut self, limits: Limits, now: Time) -> Plan {
+        self.limits = Limits { slots: limits.slots.min(MAX_SLOTS as u32), ..limits };
+        let mut plan = Plan { next: NEVER, ..Plan::default() };
+        self.tidy(now, &mut plan);
+
+        let mut homeless = 0;
+        for database in self.needy_databases(now, &mut plan) {
+            if !self.start(Job::Dispatcher(database), now, &mut plan) {
+                homeless += 1;
+            }
+        }
+        let (mut starved, mut hungry) = (0, 0);
+        for (key, serving) in self.needy_lanes(now, &mut plan) {
+            if !(self.executor_fits() && self.start(Job::Executor(key), now, &mut plan)) {
+                *(if serving == 0 { &mut starved } else { &mut hungry }) += 1;
+            }
+        }
+        self.make_room(homeless, starved, hungry, now, &mut plan);
+        plan
+    }
+
+    pub(crate) fn executor_fits(&self) -> bool {
+        let executors = self.executors();
+        executors == 0
+            || (executors < self.limits.executors as usize
+                && executors + self.lingerers().max(1) < self.limits.long_slots())
+    }
+
+    fn start(&mut self, job: Job, now: Time, plan: &mut Plan) -> bool {
+        let has_room = self.slots.len() < self.limits.slots as usize;
+        let Some(ticket) = has_room.then(|| self.reserve(job, now)).flatten() else { return false };
+        match job {
+            Job::Dispatcher(oid) => self.database_mut(oid).map(|database| database.served_at = now),
+            Job::Executor(key) => self.lane_mut(key).map(|lane| lane.served_at = now),
+        };
+        plan.start.push((ticket, job));
+        true
+    }
+
+    fn tidy(&mut self, now: Time, plan: &mut Plan) {
+        for slot in self.slots.iter() {
+            match slot.leave {
+                Leave::Evicted(at) if (0..GRACE).contains(&(now - at)) => {
+                    plan.next = plan.next.min(at + GRACE)
+                }
+                Leave::Evicted(_) => plan.terminate.push(slot.ticket),
+                _ => {}
+            }
+        }
+        let rewound: Vec<LaneKey> =
+            self.lanes.iter().filter(|lane| lane.rewind_at <= now).map(|lane| lane.key).collect();
+        for key in rewound {
+            plan.wake.extend(self.offer(key, Position::FIRST, now));
+            if let Some(lane) = self.lane_mut(key) {
+                lane.rewind_at = NEVER;
+            }
+        }
+        plan.next = self.lanes.iter().map(|lane| lane.rewind_at).fold(plan.next, Time::min);
+
+        let slots = &self.slots;
+        let served = |job: Job| slots.iter().any(|slot| slot.job == job);
+        self.lanes
+            .retain(|lane| lane.has_work() || lane.rewind_at != NEVER || served(Job::Executor(lane.key)));
+        self.databases.retain(|database| {
+            database.next_due() != NEVER
+                || now - database.unclean_at < MEMORY
+                || served(Job::Dispatcher(database.oid))
+        });
+    }
+
+    /// Databases that need a dispatcher now, the longest unserved first.
+    fn needy_databases(&self, now: Time, plan: &mut Plan) -> Vec<Oid> {
+        let mut needy = Vec::new();
+        for database in self.databases.iter() {
+            if self.is_held(database.oid) || self.dispatcher(database.oid).is_some() {
+                continue;
+            }
+            let block = database.block;
+            // An errand only stores work, so it is run even while execution is off.
+            let errand = self.has_errands(database.oid);
+            let due = match (errand, self.disabled) {
+                (true, _) => DAWN,
+                (false, true) => NEVER,
+                (false, false) => database.next_due(),
+            };
+            let blocked = block.holds(now) && !(errand && block.reason == Some(Reason::Disabled));
+            match if blocked { due.max(block.until) } else { due } {
+                due if due <= now => needy.push((database.served_at, database.oid)),
+                due => plan.next = plan.next.min(due),
+            }
+        }
+        needy.sort_unstable();
+        needy.into_iter().map(|(_, oid)| oid).collect()
+    }
+
+    /// Lanes that could use another executor, with the number that they have, the worst served first.
+    fn needy_lanes(&mut self, now: Time, plan: &mut Plan) -> Vec<(LaneKey, usize)> {
+        let mut needy = Vec::new();
+        let waiting: Vec<Lane> =
+            self.lanes.iter().copied().filter(|lane| lane.has_work() && !self.disabled).collect();
+        for lane in waiting {
+            if self.is_held(lane.key.home) || self.is_held(lane.key.target) {
+                continue;
+            }
+            let own = || {
+                self.active().filter(|slot| slot.job == Job::Executor(lane.key) && slot.leave == Leave::No)
+            };
+            if own().any(|slot| slot.phase != Phase::Busy) {
+                plan.wake.extend(self.summon(lane.key));
+            } else if lane.block.holds(now) {
+                plan.next = plan.next.min(lane.block.until);
+            } else {
+                needy.push((own().count(), lane.served_at, lane.key));
+            }
+        }
+        needy.sort_by_key(|&(serving, served_at, _)| (serving, served_at));
+        needy.into_iter().map(|(serving, _, key)| (key, serving)).collect()
+    }
+
+    /// Sends idle workers away for those who wait. Busy ones learn from the counts left here that they
+    /// should yield between steps.
+    fn make_room(&mut self, homeless: usize, starved: usize, hungry: usize, now: Time, plan: &mut Plan) {
+        let lingerers_waiting =
+            self.databases.iter().filter(|database| database.wants_to_linger(now)).count();
+        let going = |slot: &&Slot| {
+            slot.phase == Phase::Retired || (slot.leave != Leave::No && slot.phase != Phase::Busy)
+        };
+        let mut freed = self.slots.iter().filter(going).count();
+        let wanted = homeless + starved + hungry + lingerers_waiting;
+        // A dispatcher's slot is of no use to a lane while executors are at their own limit.
+        let mut from_dispatchers = homeless + if self.executor_fits() { starved + hungry } else { 0 };
+
+        for slot in self.slots.iter_mut().filter(|slot| slot.phase == Phase::Idle && slot.leave == Leave::No)
+        {
+            let is_dispatcher = matches!(slot.job, Job::Dispatcher(_));
+            if freed >= wanted
+                || (is_dispatcher && (freed >= from_dispatchers || slot.lingering_since.is_some()))
+            {
+                continue;
+            }
+            slot.leave = Leave::Soon;
+            plan.wake.extend(slot.process);
+            freed += 1;
+        }
+        from_dispatchers = from_dispatchers.min(homeless + starved);
+        self.starved_databases = from_dispatchers.saturating_sub(freed) as u32;
+        self.starved_lanes =
+            (homeless + starved).saturating_sub(freed).min(starved.max(self.short_of_slots(homeless))) as u32;
+        let elsewhere =
+            self.active().any(|slot| matches!(slot.job, Job::Executor(_))) && self.lanes.len() > 1;
+        if homeless + starved + lingerers_waiting > 0 || (hungry > 0 && elsewhere) {
+            plan.next = plan.next.min(now + ROTATION);
+        }
+    }
+
+    /// Executors yield to dispatchers only when they have every slot, as when others took the rest.
+    fn short_of_slots(&self, homeless: usize) -> usize {
+        usize::from(homeless > 0 && self.executors() >= self.limits.slots as usize)
+    }
+
+    /// Whether work of `database` waits because every worker slot is taken.
+    pub fn waiting_for_slots(&self, database: Oid, now: Time) -> bool {
+        let unserved = |lane: &Lane| {
+            lane.key.home == database
+                && lane.has_work()
+                && !lane.block.holds(now)
+                && !self.active().any(|slot| slot.job == Job::Executor(lane.key))
+        };
+        let due = |entry: &Database| entry.next_due() <= now && !entry.block.holds(now);
+        let undispatched = self.dispatcher(database).is_none() && self.database(database).is_some_and(due);
+        let full = self.slots.len() >= self.limits.slots as usize;
+        !self.disabled && full && (undispatched || self.lanes.iter().any(unserved))
+    }
+}

@@ -1,0 +1,52 @@
+CREATE FUNCTION outlast._workers() RETURNS TABLE (
+    pid integer, kind text, role regrole, database text, state text, epoch oid, started_at timestamptz, instance_id text
+) LANGUAGE c AS 'MODULE_PATHNAME', 'outlast_workers_wrapper';
+COMMENT ON FUNCTION outlast._workers IS 'The rows of outlast.workers.';
+
+CREATE VIEW outlast.workers AS SELECT * FROM outlast._workers();
+COMMENT ON VIEW outlast.workers IS 'The workers that are ready to serve this installation. Idle ones leave.';
+
+CREATE TYPE outlast.finding AS (name text, status text, detail text, hint text);
+COMMENT ON TYPE outlast.finding IS 'One health check. The status is ok, warning or error.';
+
+CREATE FUNCTION outlast._health_workers() RETURNS SETOF outlast.finding
+    LANGUAGE c AS 'MODULE_PATHNAME', 'outlast_worker_health_wrapper';
+COMMENT ON FUNCTION outlast._health_workers IS 'Health checks of the workers.';
+
+CREATE FUNCTION outlast._health_workflows() RETURNS SETOF outlast.finding
+BEGIN ATOMIC
+    SELECT 'adoption', CASE WHEN held THEN 'error' ELSE 'ok' END,
+           CASE WHEN held THEN 'Work from a restore or a TEMPLATE copy is being held.'
+                ELSE 'All work belongs to this installation.' END,
+           CASE WHEN held THEN 'If this database should carry on that work: SELECT outlast.adopt();' END
+    FROM outlast._holds_foreign_rows() AS held
+    UNION ALL
+    SELECT 'workflow_backlog', CASE WHEN oldest < now() - interval '1 min' THEN 'warning' ELSE 'ok' END,
+           CASE WHEN steps = 0 THEN 'No step is waiting for an executor.'
+                ELSE format('%s instances have a step to run, the oldest for %s.', steps, date_trunc('second', now() - oldest)) END,
+           CASE WHEN oldest < now() - interval '1 min'
+                THEN 'Look for long steps in df.waiting, or raise outlast.max_executors.' END
+    FROM (SELECT count(*) AS steps, min(ready_at) AS oldest FROM outlast.cursor
+          WHERE stamp = outlast._stamp() AND ready_at IS NOT NULL) AS backlog;
+END;
+COMMENT ON FUNCTION outlast._health_workflows IS 'Health checks of stored workflows.';
+REVOKE ALL ON FUNCTION outlast._health_workflows FROM PUBLIC;
+
+-- Each subject brings its own function named outlast._health_<subject>.
+CREATE FUNCTION outlast.outlast_health(caller oid) RETURNS SETOF outlast.finding
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    subject regproc;
+BEGIN
+    FOR subject IN
+        SELECT oid FROM pg_proc WHERE pronamespace = 'outlast'::regnamespace AND proname LIKE '\_health\_%' ORDER BY proname DESC
+    LOOP
+        RETURN QUERY EXECUTE format('SELECT * FROM %s()', subject);
+    END LOOP;
+END
+$$;
+COMMENT ON FUNCTION outlast.outlast_health IS 'The work of outlast.health.';
+
+CREATE FUNCTION outlast.health() RETURNS SETOF outlast.finding
+    LANGUAGE c AS 'MODULE_PATHNAME', 'delegate_wrapper';
+COMMENT ON FUNCTION outlast.health IS 'Whether work is being served; and if not, why, and what to do.';

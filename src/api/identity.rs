@@ -1,0 +1,43 @@
+//! The facts that views and policies filter by, and the hooks that the install script needs.
+
+use outlast_engine::Failure;
+
+use crate::pg::{Call, Reply, catalog, shmem};
+use crate::store::Store;
+use crate::{export, notices};
+
+export!(
+    outlast_require_preload,
+    outlast_me,
+    outlast_is_superuser,
+    outlast_stamp,
+    outlast_survey,
+    outlast_json
+);
+
+fn outlast_require_preload(call: &Call) -> Result<Reply, Failure> {
+    shmem::require()?;
+    call.void()
+}
+
+fn outlast_me(call: &Call) -> Result<Reply, Failure> {
+    call.reply(catalog::current_user())
+}
+
+fn outlast_is_superuser(call: &Call) -> Result<Reply, Failure> {
+    call.reply(catalog::is_superuser())
+}
+
+fn outlast_stamp(call: &Call) -> Result<Reply, Failure> {
+    call.reply(Store::open()?.stamp())
+}
+
+fn outlast_survey(call: &Call) -> Result<Reply, Failure> {
+    shmem::require()?;
+    notices::survey();
+    call.void()
+}
+
+fn outlast_json(call: &Call) -> Result<Reply, Failure> {
+    call.reply(crate::pg::Jsonb(String::from_utf8_lossy(&call.required::<Vec<u8>>(0, "utf8")).into_owned()))
+}

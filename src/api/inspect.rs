@@ -1,0 +1,146 @@
+//! Looking inside one instance. Each function gives no rows for an instance that the caller may not see.
+
+use outlast_engine::{Failure, view};
+use outlast_graph::NodeId;
+
+use crate::export;
+use crate::pg::{Call, Reply, Timestamp, catalog, shmem};
+use crate::store::snapshot::Snapshot;
+use crate::store::{Store, journal};
+
+export!(outlast_nodes, outlast_waits, df_history, df_progress);
+
+fn each_row(
+    call: &Call,
+    fill: impl FnOnce(&Store, Snapshot, &crate::pg::function::RowSet) -> Result<(), Failure>,
+) -> Result<Reply, Failure> {
+    let (store, id) = (Store::open()?, call.required::<String>(0, "instance_id"));
+    call.rows(|rows| Snapshot::visible(&store, &id)?.map_or(Ok(()), |snapshot| fill(&store, snapshot, rows)))
+}
+
+fn outlast_nodes(call: &Call) -> Result<Reply, Failure> {
+    each_row(call, |store, snapshot, rows| {
+        let (graph, name) = (&snapshot.instance.graph, |id: Option<NodeId>| id.map(|id| id.to_string()));
+        for node in view::nodes(
+            graph,
+            &snapshot.instance.context.instance_id,
+            &snapshot.state,
+            &snapshot.records(store)?,
+        ) {
+            let columns = graph.row(node.id);
+            rows.add(&[
+                &node.id.to_string(),
+                &columns.node_type,
+                &columns.query,
+                &graph.node(node.id).name,
+                &name(columns.left),
+                &name(columns.right),
+                &name(graph.parent(node.id)),
+                &node.status,
+                &node.result,
+                &node.error,
+                &node.status_details,
+                &node.inferred_status,
+                &name(node.inferred_from),
+                &Timestamp(node.updated_at.unwrap_or(snapshot.instance.created_at)),
+            ]);
+        }
+        Ok(())
+    })
+}
+
+fn outlast_waits(call: &Call) -> Result<Reply, Failure> {
+    each_row(call, |store, snapshot, rows| {
+        let Some(cursor) = &snapshot.cursor else { return Ok(()) };
+        let (instance, none) = (&snapshot.instance, None::<String>);
+        let whole = |kind: &str, detail: Option<&String>, until: Option<i64>| {
+            rows.add(&[&none, &kind, &detail, &Timestamp(instance.created_at), &until.map(Timestamp)]);
+        };
+        if instance.stamp != store.stamp() {
+            whole("adoption", None, None);
+        } else if !snapshot.state.is_started() {
+            match cursor.start_at {
+                _ if cursor.paused => whole("paused", None, None),
+                None => whole("queue", instance.queue.as_ref(), None),
+                Some(at) if at > crate::pg::process::now() => whole("start", None, Some(at)),
+                Some(_) => whole("worker", None, None),
+            }
+        } else {
+            for wait in view::waits(&instance.graph, &snapshot.state) {
+                let step = |task: outlast_engine::TaskId| outlast_roster::Step {
+                    database: catalog::current_database(),
+                    epoch: store.epoch().0,
+                    instance: instance.number,
+                    task: task.0,
+                };
+                let unclaimed = |step| shmem::roster(|roster| roster.claimant(step).is_none());
+                let kind = if wait.kind == "sql" && wait.task.map(step).is_some_and(unclaimed) {
+                    "worker"
+                } else {
+                    wait.kind
+                };
+                rows.add(&[
+                    &wait.node.to_string(),
+                    &kind,
+                    &wait.detail,
+                    &Timestamp(wait.since),
+                    &wait.until.map(Timestamp),
+                ]);
+            }
+        }
+        Ok(())
+    })
+}
+
+fn df_history(call: &Call) -> Result<Reply, Failure> {
+    each_row(call, |store, snapshot, rows| {
+        for (sequence, record) in journal::read(store, snapshot.instance.number)? {
+            add_record(rows, &snapshot.instance.graph, sequence, &record);
+        }
+        Ok(())
+    })
+}
+
+/// A row of type `df.history_entry`.
+pub fn add_record(
+    rows: &crate::pg::function::RowSet,
+    graph: &outlast_graph::Graph,
+    sequence: i64,
+    record: &outlast_engine::Record,
+) {
+    let failure = record.failure();
+    rows.add(&[
+        &sequence,
+        &record.node.to_string(),
+        &graph.row(record.node).node_type,
+        &graph.node(record.node).name,
+        &record.execution,
+        &(record.attempt as i32),
+        &record.undo,
+        &record.status(),
+        &Timestamp(record.started_at),
+        &Timestamp(record.ended_at),
+        &record.report.statement,
+        &record.result().map(|value| value.to_json()),
+        &failure.map(|failure| &failure.sqlstate),
+        &failure.map(|failure| &failure.message),
+        &failure.and_then(|failure| failure.detail.as_ref()),
+        &failure.and_then(|failure| failure.hint.as_ref()),
+        &record.report.self_committed,
+        &record.report.child,
+    ]);
+}
+
+fn df_progress(call: &Call) -> Result<Reply, Failure> {
+    each_row(call, |_, snapshot, rows| {
+        for progress in view::progress(&snapshot.instance.graph, &snapshot.state) {
+            rows.add(&[
+                &progress.node.to_string(),
+                &(progress.total as i64),
+                &(progress.done as i64),
+                &(progress.failed as i64),
+            ]);
+        }
+        Ok(())
+    })
+}

@@ -1,0 +1,25 @@
+//! The functions that SQL calls. The scripts in `sql/` declare them.
+
+mod await_instance;
+mod builders;
+mod control;
+mod delegate;
+mod identity;
+mod inspect;
+mod variables;
+mod workers;
+
+use outlast_engine::Failure;
+
+use crate::worker;
+
+fn refuse_inside_workflow(what: &str) -> Result<(), Failure> {
+    if worker::is_executor() {
+        return Err(Failure::new("55000", format!("{what} cannot be called inside a workflow")));
+    }
+    Ok(())
+}
+
+fn invalid(message: impl Into<String>) -> Failure {
+    Failure::new("22023", message)
+}

@@ -1,0 +1,111 @@
+//! Asking a database's dispatcher to write something in a transaction of its own.
+//!
+//! The roster carries only the errand's number. The question and the answer, which may be large, are
+//! temporary files, which PostgreSQL clears at start-up.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use outlast_engine::Failure;
+use outlast_roster::{DAWN, Duty, ErrandState, Oid};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::pg::{self, process, shmem};
+use crate::store::launch::Launch;
+use crate::worker::remote::{Post, Take};
+use crate::{notices, store};
+
+const DIRECTORY: &str = "base/pgsql_tmp";
+const PATIENCE: Duration = Duration::from_secs(30);
+/// A dispatcher that dies wakes nobody.
+const RECHECK: Duration = Duration::from_millis(50);
+
+#[derive(Serialize, Deserialize)]
+pub enum Errand {
+    Start { epoch: Oid, launch: Launch },
+    Signal { epoch: Oid, instance: i64, name: String, data: serde_json::Value },
+    Take(Take),
+    Post(Post),
+}
+
+fn path(serial: u64, part: &str) -> PathBuf {
+    PathBuf::from(DIRECTORY).join(format!("pgsql_tmp_outlast.{serial}.{part}"))
+}
+
+fn write(path: PathBuf, value: &impl Serialize) -> Result<(), Failure> {
+    let bytes = store::encode(value);
+    std::fs::create_dir_all(DIRECTORY).and_then(|()| std::fs::write(path, bytes)).map_err(trouble)
+}
+
+fn read<T: DeserializeOwned>(path: PathBuf) -> Result<T, Failure> {
+    let bytes = std::fs::read(&path).map_err(trouble)?;
+    let _ = std::fs::remove_file(path);
+    store::decode(&bytes)
+}
+
+fn trouble(error: std::io::Error) -> Failure {
+    Failure::new("58030", format!("could not exchange a message with the pg_outlast dispatcher: {error}"))
+}
+
+/// Waits for the answer. After a failure of class 08, the errand may or may not have been done.
+pub fn ask<T: DeserializeOwned>(database: Oid, errand: &Errand) -> Result<T, Failure> {
+    let serial = shmem::roster(|roster| roster.errand_serial());
+    notices::enrolled();
+    let answer = pg::catch(|| {
+        write(path(serial, "question"), errand)?;
+        await_answer(database, serial)?;
+        read::<Result<T, Failure>>(path(serial, "answer"))?
+    });
+    let pid = process::me().pid;
+    shmem::roster(|roster| roster.withdraw_errands(pid));
+    let _ = ["question", "answer"].map(|part| std::fs::remove_file(path(serial, part)));
+    answer
+}
+
+fn await_answer(database: Oid, serial: u64) -> Result<(), Failure> {
+    let (me, deadline, mut asked) = (process::me(), Instant::now() + PATIENCE, false);
+    loop {
+        process::reset_latch();
+        process::check_interrupts();
+        let (state, woken) = shmem::roster(|roster| match asked {
+            true => (roster.errand_state(serial), None),
+            false => {
+                asked = roster.ask(serial, database, me);
+                (
+                    ErrandState::Asked,
+                    [roster.announce(database, Duty::Errands, DAWN), roster.launcher]
+                        .into_iter()
+                        .flatten()
+                        .next(),
+                )
+            }
+        });
+        process::wake(woken);
+        let unknown = |what| Failure::new("08007", format!("the pg_outlast dispatcher {what}"));
+        match state {
+            ErrandState::Answered => return Ok(()),
+            ErrandState::Lost => {
+                return Err(unknown("stopped before it answered")
+                    .with_detail("The work may or may not have been stored."));
+            }
+            _ if Instant::now() > deadline => {
+                return Err(unknown("did not answer within 30 s").with_hint("See outlast.health()."));
+            }
+            _ => process::wait(RECHECK, None),
+        }
+    }
+}
+
+/// Answers the next errand for `database`. Returns false if there is none.
+pub fn serve(database: Oid, run: impl FnOnce(Errand) -> Result<serde_json::Value, Failure>) -> bool {
+    let Some(errand) = shmem::roster(|roster| roster.take_errand(database)) else { return false };
+    let answer = read(path(errand.serial, "question")).and_then(run);
+    // If the answer can't be written, the asker fails to read it, and says so.
+    let _ = write(path(errand.serial, "answer"), &answer);
+    match shmem::roster(|roster| roster.answer(errand.serial)) {
+        Some(asker) => process::wake([asker]),
+        None => drop(std::fs::remove_file(path(errand.serial, "answer"))),
+    }
+    true
+}

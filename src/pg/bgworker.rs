@@ -1,0 +1,140 @@
+//! Registering, starting and connecting background workers.
+
+use std::cell::Cell;
+use std::ffi::{CStr, c_char, c_int};
+
+use outlast_roster::Ticket;
+use pgrx::pg_sys::{self, BgwHandleStatus, Datum};
+
+use super::{Oid, error, process};
+
+thread_local! {
+    static AT_EXIT: Cell<Option<fn()>> = const { Cell::new(None) };
+}
+
+/// Whether the postmaster is loading `shared_preload_libraries`.
+pub fn is_preloading() -> bool {
+    // SAFETY: reads a process-local value.
+    unsafe { pg_sys::process_shared_preload_libraries_in_progress }
+}
+
+pub fn is_binary_upgrade() -> bool {
+    // SAFETY: reads a process-local value.
+    unsafe { pg_sys::IsBinaryUpgrade }
+}
+
+fn describe(kind: &CStr, function: &CStr) -> pg_sys::BackgroundWorker {
+    let copy = |from: &CStr, to: &mut [c_char]| {
+        from.to_bytes().iter().zip(to).for_each(|(from, to)| *to = *from as c_char)
+    };
+    let mut worker = pg_sys::BackgroundWorker {
+        bgw_flags: (pg_sys::BGWORKER_SHMEM_ACCESS | pg_sys::BGWORKER_BACKEND_DATABASE_CONNECTION) as c_int,
+        // A standby runs nothing until it is promoted.
+        bgw_start_time: pg_sys::BgWorkerStartTime::BgWorkerStart_RecoveryFinished,
+        bgw_restart_time: pg_sys::BGW_NEVER_RESTART,
+        ..Default::default()
+    };
+    copy(kind, &mut worker.bgw_name);
+    copy(kind, &mut worker.bgw_type);
+    copy(c"pg_outlast", &mut worker.bgw_library_name);
+    copy(function, &mut worker.bgw_function_name);
+    worker
+}
+
+pub fn register_launcher() {
+    let mut worker = describe(c"pg_outlast launcher", c"outlast_launcher_main");
+    worker.bgw_restart_time = 1;
+    // SAFETY: called while preloading; the description is copied.
+    unsafe { pg_sys::RegisterBackgroundWorker(&mut worker) }
+}
+
+/// A worker that this process started. The postmaster sets our latch when it starts and stops.
+pub struct Child(*mut pg_sys::BackgroundWorkerHandle);
+
+impl Child {
+    /// Returns `None` if no slot is free.
+    pub fn start(kind: &CStr, ticket: Ticket) -> Option<Child> {
+        let mut worker = describe(kind, c"outlast_worker_main");
+        worker.bgw_main_arg = Datum::from(ticket.generation << 8 | u64::from(ticket.index));
+        let mut handle = std::ptr::null_mut();
+        // SAFETY: the handle is allocated in a context that lasts as long as the process.
+        unsafe {
+            worker.bgw_notify_pid = pg_sys::MyProcPid;
+            let outer = std::ptr::replace(&raw mut pg_sys::CurrentMemoryContext, pg_sys::TopMemoryContext);
+            let started = pg_sys::RegisterDynamicBackgroundWorker(&mut worker, &mut handle);
+            pg_sys::CurrentMemoryContext = outer;
+            started.then_some(Child(handle))
+        }
+    }
+
+    pub fn has_stopped(&self) -> bool {
+        // SAFETY: the handle is ours until `forget`.
+        unsafe { pg_sys::GetBackgroundWorkerPid(self.0, &mut 0) == BgwHandleStatus::BGWH_STOPPED }
+    }
+
+    pub fn terminate(&self) {
+        // SAFETY: the handle is ours until `forget`.
+        unsafe { pg_sys::TerminateBackgroundWorker(self.0) }
+    }
+
+    pub fn forget(self) {
+        // SAFETY: the handle is ours, and is consumed.
+        unsafe { pg_sys::pfree(self.0.cast()) }
+    }
+}
+
+pub enum Login {
+    /// No database: only the shared catalogs can be read.
+    Cluster,
+    Superuser {
+        database: Oid,
+    },
+    Role {
+        database: Oid,
+        role: std::num::NonZeroU32,
+    },
+}
+
+/// Any failure here is FATAL.
+pub fn connect(login: Login) {
+    // An invalid role OID means the bootstrap superuser, which is why a role's can't be zero.
+    let (database, role) = match login {
+        Login::Cluster => (0, 0),
+        Login::Superuser { database } => (database, 0),
+        Login::Role { database, role } => (database, role.get()),
+    };
+    // SAFETY: called once, from a worker registered with a database connection.
+    unsafe {
+        pg_sys::BackgroundWorkerInitializeConnectionByOid(database.into(), role.into(), 0);
+        pg_sys::CurrentMemoryContext = pg_sys::TopMemoryContext;
+    }
+}
+
+/// Calls `hook` as the process exits, after its transaction has been aborted, unless it is killed.
+pub fn at_exit(hook: fn()) {
+    unsafe extern "C-unwind" fn run(_: c_int, _: Datum) {
+        drop(error::catch(|| Ok(AT_EXIT.take().map(|hook| hook()))));
+    }
+    AT_EXIT.set(Some(hook));
+    // SAFETY: the callback is a static function.
+    unsafe { pg_sys::before_shmem_exit(Some(run), Datum::null()) }
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn outlast_launcher_main(_: Datum) {
+    error::boundary(|| {
+        process::handle_signals();
+        crate::worker::launcher::main()
+    });
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn outlast_worker_main(argument: Datum) {
+    error::boundary(|| {
+        process::handle_signals();
+        crate::worker::main(Ticket {
+            index: argument.value() as u8,
+            generation: argument.value() as u64 >> 8,
+        })
+    });
+}

@@ -1,0 +1,363 @@
+//! Values between Rust and PostgreSQL. Every conversion checks the SQL type first.
+
+use std::marker::PhantomData;
+
+use outlast_engine::{Failure, Micros};
+use pgrx::pg_sys::{self, Datum, Oid};
+
+use super::{raise, text};
+
+/// From the Unix epoch to PostgreSQL's.
+const EPOCH_SHIFT: Micros = 946_684_800_000_000;
+const DAY: i64 = 86_400_000_000;
+
+/// `timestamptz`. The ends of the range are `-infinity` and `infinity`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Timestamp(pub Micros);
+
+/// `interval` in microseconds, with a month as 30 days.
+#[derive(Clone, Copy, Debug)]
+pub struct Interval(pub i64);
+
+/// `jsonb` as its text.
+#[derive(Clone, Debug)]
+pub struct Jsonb(pub String);
+
+/// A value that PostgreSQL holds, perhaps NULL.
+#[derive(Clone, Copy)]
+pub struct Cell<'a> {
+    datum: Option<Datum>,
+    type_oid: Oid,
+    _memory: PhantomData<&'a ()>,
+}
+
+impl Cell<'_> {
+    /// # Safety
+    /// `datum` is a value of type `type_oid` that lives as long as the cell.
+    pub(super) unsafe fn new(datum: Datum, is_null: bool, type_oid: Oid) -> Self {
+        Self { datum: (!is_null).then_some(datum), type_oid, _memory: PhantomData }
+    }
+
+    pub fn is_null(self) -> bool {
+        self.datum.is_none()
+    }
+
+    /// Raises if the SQL type doesn't suit `T`, or on NULL unless `T` is an `Option`.
+    pub fn get<T: FromCell>(self) -> T {
+        T::from_cell(self)
+    }
+
+    fn checked(self, expected: Oid) -> Datum {
+        check_type(expected, self.type_oid);
+        self.datum.unwrap_or_else(|| raise(Failure::new("22004", "unexpected null value")))
+    }
+}
+
+/// Raises unless a datum of type `ours` is also one of type `theirs`.
+pub(super) fn check_type(ours: Oid, theirs: Oid) {
+    let family = |oid| match oid {
+        pg_sys::VARCHAROID => pg_sys::TEXTOID,
+        pg_sys::REGROLEOID | pg_sys::REGCLASSOID | pg_sys::REGPROCOID | pg_sys::REGPROCEDUREOID => {
+            pg_sys::OIDOID
+        }
+        other => other,
+    };
+    // SAFETY: a catalog lookup, which raises for an unknown type.
+    if ours != theirs && ours != family(theirs) && ours != family(unsafe { pg_sys::getBaseType(theirs) }) {
+        let (ours, theirs) = (ours.to_u32(), theirs.to_u32());
+        raise(
+            Failure::new("42804", format!("pg_outlast expected type {ours} and found type {theirs}"))
+                .with_hint("The installed SQL objects don't match the library. Run ALTER EXTENSION pg_outlast UPDATE."),
+        );
+    }
+}
+
+pub trait FromCell: Sized {
+    fn from_cell(cell: Cell<'_>) -> Self;
+}
+
+/// Implemented only in this file: `datum` must be of type `sql_type`.
+pub trait ToDatum {
+    fn sql_type(&self) -> Oid;
+    fn datum(&self) -> Option<Datum>;
+}
+
+/// A Rust type with one SQL type, and so with a typed NULL.
+pub trait Typed: ToDatum {
+    const TYPE: Oid;
+    const ARRAY: Oid;
+}
+
+macro_rules! typed {
+    ($($rust:ty: $sql:ident, $array:ident, |$value:ident| $to:expr $(, |$datum:ident| $from:expr)?;)*) => {$(
+        impl Typed for $rust {
+            const TYPE: Oid = pg_sys::$sql;
+            const ARRAY: Oid = pg_sys::$array;
+        }
+        impl ToDatum for $rust {
+            fn sql_type(&self) -> Oid {
+                Self::TYPE
+            }
+            fn datum(&self) -> Option<Datum> {
+                let $value = self;
+                Some($to)
+            }
+        }
+        $(impl FromCell for $rust {
+            fn from_cell(cell: Cell<'_>) -> Self {
+                let $datum = cell.checked(Self::TYPE);
+                $from
+            }
+        })?
+    )*};
+}
+
+typed! {
+    bool: BOOLOID, BOOLARRAYOID, |value| Datum::from(*value), |datum| datum.value() as u8 != 0;
+    i32: INT4OID, INT4ARRAYOID, |value| Datum::from(*value), |datum| datum.value() as i32;
+    i64: INT8OID, INT8ARRAYOID, |value| Datum::from(*value), |datum| datum.value() as i64;
+    u32: OIDOID, OIDARRAYOID, |value| Datum::from(*value), |datum| datum.value() as u32;
+    f64: FLOAT8OID, FLOAT8ARRAYOID, |value| Datum::from(value.to_bits()), |datum| f64::from_bits(datum.value() as u64);
+    str: TEXTOID, TEXTARRAYOID, |value| varlena(&text::encode_lossy(value));
+    String: TEXTOID, TEXTARRAYOID, |value| varlena(&text::encode_lossy(value)), |datum| contents(datum, text::decode);
+    [u8]: BYTEAOID, BYTEAARRAYOID, |value| varlena(value);
+    Vec<u8>: BYTEAOID, BYTEAARRAYOID, |value| varlena(value), |datum| contents(datum, <[u8]>::to_vec);
+    Timestamp: TIMESTAMPTZOID, TIMESTAMPTZARRAYOID, |value| Datum::from(shift(value.0, -EPOCH_SHIFT)),
+        |datum| Timestamp(shift(datum.value() as i64, EPOCH_SHIFT));
+    Interval: INTERVALOID, INTERVALARRAYOID, |value| interval(value.0), |datum| Interval(length(datum));
+    Jsonb: JSONBOID, JSONBARRAYOID, |value| jsonb(&value.0), |datum| Jsonb(jsonb_text(datum));
+    serde_json::Value: JSONBOID, JSONBARRAYOID, |value| jsonb(&value.to_string()), |datum| json(&jsonb_text(datum));
+}
+
+fn shift(time: i64, by: i64) -> i64 {
+    // PostgreSQL's finite times, with a margin for the shift.
+    match time {
+        ..=-210_000_000_000_000_000 => i64::MIN,
+        9_222_000_000_000_000_000.. => i64::MAX,
+        _ => time + by,
+    }
+}
+
+fn varlena(bytes: &[u8]) -> Datum {
+    let Ok(length) = i32::try_from(bytes.len()) else { raise(Failure::new("54000", "value is too large")) };
+    // SAFETY: copies exactly the slice. `text` and `bytea` have one layout.
+    Datum::from(unsafe { pg_sys::cstring_to_text_with_len(bytes.as_ptr().cast(), length) })
+}
+
+fn contents<T>(datum: Datum, read: impl FnOnce(&[u8]) -> T) -> T {
+    // SAFETY: callers have checked that the datum is `text` or `bytea`. A detoasted copy is ours to free.
+    unsafe {
+        let plain = pg_sys::pg_detoast_datum_packed(datum.cast_mut_ptr());
+        let value = read(pgrx::varlena::varlena_to_byte_slice(plain));
+        if plain != datum.cast_mut_ptr() {
+            pg_sys::pfree(plain.cast());
+        }
+        value
+    }
+}
+
+fn interval(micros: i64) -> Datum {
+    // SAFETY: the allocation has the struct's size and is written whole.
+    unsafe {
+        let place = pg_sys::palloc(size_of::<pg_sys::Interval>()).cast::<pg_sys::Interval>();
+        place.write(pg_sys::Interval { time: micros, day: 0, month: 0 });
+        Datum::from(place)
+    }
+}
+
+fn length(datum: Datum) -> i64 {
+    // SAFETY: the caller has checked that the datum is an interval.
+    let interval = unsafe { *datum.cast_mut_ptr::<pg_sys::Interval>() };
+    (i64::from(interval.month) * 30 + i64::from(interval.day))
+        .saturating_mul(DAY)
+        .saturating_add(interval.time)
+}
+
+fn jsonb(text: &str) -> Datum {
+    // jsonb can't hold NUL. Splitting at escaped backslashes leaves only real escapes to replace.
+    let storable: Option<Vec<String>> = text
+        .contains("\\u0000")
+        .then(|| text.split("\\\\").map(|part| part.replace("\\u0000", "\u{fffd}")).collect());
+    let source = text::palloc_lossy(storable.map(|parts| parts.join("\\\\")).as_deref().unwrap_or(text));
+    // SAFETY: jsonb_in takes a C string, and raises if it isn't JSON.
+    unsafe { pg_sys::OidInputFunctionCall(pg_sys::F_JSONB_IN.into(), source, pg_sys::InvalidOid, -1) }
+}
+
+/// JSON text as `::jsonb::text` would give it.
+pub fn as_jsonb_text(json: &str) -> String {
+    super::memory::scratch(|| jsonb_text(jsonb(json)))
+}
+
+fn jsonb_text(datum: Datum) -> String {
+    // SAFETY: the caller has checked that the datum is jsonb.
+    super::memory::scratch(|| unsafe {
+        text::decode_c(pg_sys::OidOutputFunctionCall(pg_sys::F_JSONB_OUT.into(), datum))
+    })
+}
+
+fn json(text: &str) -> serde_json::Value {
+    serde_json::from_str(text).unwrap_or_else(|error| {
+        raise(Failure::new("54001", format!("JSON value is nested too deeply: {error}")))
+    })
+}
+
+impl<T: FromCell> FromCell for Option<T> {
+    fn from_cell(cell: Cell<'_>) -> Self {
+        (!cell.is_null()).then(|| cell.get())
+    }
+}
+
+impl<T: Typed> Typed for Option<T> {
+    const TYPE: Oid = T::TYPE;
+    const ARRAY: Oid = T::ARRAY;
+}
+
+impl<T: Typed> ToDatum for Option<T> {
+    fn sql_type(&self) -> Oid {
+        T::TYPE
+    }
+
+    fn datum(&self) -> Option<Datum> {
+        self.as_ref()?.datum()
+    }
+}
+
+impl<T: Typed + ?Sized> Typed for &T {
+    const TYPE: Oid = T::TYPE;
+    const ARRAY: Oid = T::ARRAY;
+}
+
+impl<T: Typed + ?Sized> ToDatum for &T {
+    fn sql_type(&self) -> Oid {
+        T::TYPE
+    }
+
+    fn datum(&self) -> Option<Datum> {
+        T::datum(self)
+    }
+}
+
+impl ToDatum for Cell<'_> {
+    fn sql_type(&self) -> Oid {
+        self.type_oid
+    }
+
+    fn datum(&self) -> Option<Datum> {
+        self.datum
+    }
+}
+
+/// A one-dimensional SQL array.
+pub struct Array<T>(pub Vec<T>);
+
+fn layout(element: Oid) -> (i32, bool, std::ffi::c_char) {
+    let (mut length, mut by_value, mut align) = (0, false, 0);
+    // SAFETY: a catalog lookup into three locals.
+    unsafe { pg_sys::get_typlenbyvalalign(element, &mut length, &mut by_value, &mut align) };
+    (length.into(), by_value, align)
+}
+
+impl<T: Typed> Typed for Array<T> {
+    const TYPE: Oid = T::ARRAY;
+    const ARRAY: Oid = pg_sys::InvalidOid;
+}
+
+impl<T: Typed> ToDatum for Array<T> {
+    fn sql_type(&self) -> Oid {
+        T::ARRAY
+    }
+
+    fn datum(&self) -> Option<Datum> {
+        let (mut datums, mut nulls) = split(self.0.iter().map(T::datum));
+        let (length, by_value, align) = layout(T::TYPE);
+        let (mut count, mut first) = (datums.len() as i32, 1);
+        // SAFETY: both slices have `count` entries of the element type.
+        Some(Datum::from(unsafe {
+            let (datums, nulls) = (datums.as_mut_ptr(), nulls.as_mut_ptr());
+            pg_sys::construct_md_array(
+                datums,
+                nulls,
+                1,
+                &mut count,
+                &mut first,
+                T::TYPE,
+                length,
+                by_value,
+                align,
+            )
+        }))
+    }
+}
+
+impl<T: Typed + FromCell> FromCell for Array<T> {
+    fn from_cell(cell: Cell<'_>) -> Self {
+        let datum = cell.checked(T::ARRAY);
+        let (length, by_value, align) = layout(T::TYPE);
+        let (mut datums, mut nulls, mut count) = (std::ptr::null_mut(), std::ptr::null_mut(), 0);
+        // SAFETY: the datum is an array of `T`, and PostgreSQL fills `count` entries of both outputs.
+        unsafe {
+            let array = pg_sys::pg_detoast_datum(datum.cast_mut_ptr()).cast();
+            pg_sys::deconstruct_array(
+                array,
+                T::TYPE,
+                length,
+                by_value,
+                align,
+                &mut datums,
+                &mut nulls,
+                &mut count,
+            );
+            Array(
+                (0..count as usize)
+                    .map(|i| Cell::new(*datums.add(i), *nulls.add(i), T::TYPE).get())
+                    .collect(),
+            )
+        }
+    }
+}
+
+/// The values and null flags that PostgreSQL takes side by side.
+pub(super) fn split(datums: impl Iterator<Item = Option<Datum>>) -> (Vec<Datum>, Vec<bool>) {
+    datums.map(|datum| (datum.unwrap_or(Datum::null()), datum.is_none())).unzip()
+}
+
+/// # Safety
+/// `descriptor` is live and has more than `index` columns.
+pub(super) unsafe fn attribute<'a>(
+    descriptor: pg_sys::TupleDesc,
+    index: usize,
+) -> &'a pg_sys::FormData_pg_attribute {
+    // SAFETY: as the caller promises.
+    unsafe {
+        #[cfg(not(feature = "pg18"))]
+        let attribute = (*descriptor).attrs.as_ptr().add(index);
+        #[cfg(feature = "pg18")]
+        let attribute = (*descriptor)
+            .compact_attrs
+            .as_ptr()
+            .add((*descriptor).natts as usize)
+            .cast::<pg_sys::FormData_pg_attribute>()
+            .add(index);
+        &*attribute
+    }
+}
+
+/// The place and type of the column with this name.
+///
+/// # Safety
+/// `descriptor` is live.
+pub(super) unsafe fn column(descriptor: pg_sys::TupleDesc, name: &str) -> (usize, Oid) {
+    // SAFETY: indexes stay below the column count, and a name is 64 bytes, padded with NUL.
+    let found = unsafe {
+        (0..(*descriptor).natts as usize).map(|index| (index, attribute(descriptor, index))).find(
+            |(_, attribute)| {
+                let bytes: &[u8; 64] = &*attribute.attname.data.as_ptr().cast();
+                bytes.get(name.len()) == Some(&0) && bytes.starts_with(name.as_bytes())
+            },
+        )
+    };
+    match found {
+        Some((index, attribute)) => (index, attribute.atttypid),
+        None => raise(Failure::new("42703", format!("pg_outlast found no column \"{name}\""))),
+    }
+}

@@ -1,0 +1,40 @@
+//! Heavyweight locks, held until the transaction ends.
+
+use std::ffi::c_int;
+
+use pgrx::pg_sys;
+
+use super::Oid;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Wait {
+    Yes,
+    No,
+}
+
+/// Also takes in pending catalog changes, so a lookup afterwards shows whether the relation was dropped.
+pub fn share_relation(relation: Oid) {
+    // SAFETY: locks by OID, whether or not the relation exists.
+    unsafe { pg_sys::LockRelationOid(relation.into(), pg_sys::AccessShareLock as c_int) }
+}
+
+pub fn own_relation(relation: Oid) {
+    // SAFETY: locks by OID, whether or not the relation exists.
+    unsafe { pg_sys::LockRelationOid(relation.into(), pg_sys::AccessExclusiveLock as c_int) }
+}
+
+/// Locks number `id` within `class`. Users can't take such a lock, as they could an advisory one.
+pub fn own_number(class: Oid, id: i64, wait: Wait) -> bool {
+    let tag = pg_sys::LOCKTAG {
+        locktag_field1: super::catalog::current_database(),
+        locktag_field2: class,
+        locktag_field3: id as u32,
+        locktag_field4: (id >> 32) as u16,
+        locktag_type: pg_sys::LockTagType::LOCKTAG_OBJECT as u8,
+        locktag_lockmethodid: pg_sys::DEFAULT_LOCKMETHOD as u8,
+    };
+    // SAFETY: the tag is complete, and is copied.
+    let result =
+        unsafe { pg_sys::LockAcquire(&tag, pg_sys::ExclusiveLock as c_int, false, wait == Wait::No) };
+    result != pg_sys::LockAcquireResult::LOCKACQUIRE_NOT_AVAIL
+}

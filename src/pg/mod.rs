@@ -1,0 +1,45 @@
+//! Every call into PostgreSQL, each idea wrapped once as a safe function or type.
+//!
+//! A PostgreSQL error unwinds as a panic, through Rust frames only, until [`error::catch`]. Nothing here
+//! calls PostgreSQL from a destructor: a second error while unwinding would abort the process, and FATAL
+//! runs no destructors at all. The transaction's abort releases what an error leaves behind.
+#![allow(unsafe_code)]
+
+pub mod bgworker;
+pub mod catalog;
+pub mod datum;
+pub mod error;
+pub mod function;
+pub mod guc;
+pub mod lock;
+mod memory;
+mod plan_cache;
+pub mod process;
+mod rows;
+pub mod session;
+pub mod shmem;
+pub mod spi;
+pub mod statement;
+pub mod table;
+pub mod text;
+pub mod utility;
+pub mod wal;
+pub mod xact;
+
+pub use datum::{Cell, Interval, Jsonb, Timestamp, ToDatum};
+pub use error::{catch, raise};
+pub use function::{Call, Reply};
+
+pub type Oid = u32;
+
+pgrx::pg_module_magic!();
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn _PG_init() {
+    // pgrx's hook would capture a backtrace for every SQL error.
+    std::panic::set_hook(Box::new(|_| {}));
+    error::boundary(|| {
+        crate::load();
+        Ok(())
+    });
+}

@@ -1,0 +1,294 @@
+//! Running a step's SQL as a client's would run: parse, plan and portal, not SPI, so that VACUUM and
+//! procedures that COMMIT work.
+
+use std::cell::Cell;
+use std::ffi::{CStr, c_int};
+use std::ptr::null_mut;
+
+use outlast_engine::{Failure, Rows};
+use pgrx::pg_sys::{self, CommandTag, NodeTag};
+
+use super::memory::{self, members};
+use super::rows::{self, Collector};
+use super::{catch, plan_cache, process, text};
+
+/// `STATEMENT_TIMEOUT` in PostgreSQL's `TimeoutId`.
+const STATEMENT_TIMEOUT: c_int = 3;
+/// Temporary space, as a multiple of the result limit, that a bare function scan may fill.
+const SPILL_FACTOR: usize = 8;
+
+unsafe extern "C-unwind" {
+    fn enable_timeout_after(id: c_int, milliseconds: c_int);
+    fn disable_timeout(id: c_int, keep_indicator: bool);
+}
+
+thread_local! {
+    /// Parse trees and plans, which must outlive a statement's own commits.
+    static TREES: Cell<pg_sys::MemoryContext> = const { Cell::new(null_mut()) };
+    static INITIAL_ROLE: Cell<pg_sys::Oid> = const { Cell::new(pg_sys::InvalidOid) };
+}
+
+/// The role that the session began with, which `ALTER ROLE … SET role` may have changed.
+pub(super) fn initial_role() -> pg_sys::Oid {
+    INITIAL_ROLE.get()
+}
+
+/// Readies an executor that has just connected.
+pub fn prepare() {
+    // SAFETY: the context lasts as long as the process.
+    unsafe {
+        TREES.set(memory::create(pg_sys::TopMemoryContext));
+        INITIAL_ROLE.set(pg_sys::GetCurrentRoleId());
+    }
+}
+
+/// Tells transactions apart, so that a statement that committed by itself can be noticed.
+pub fn transaction_number() -> u32 {
+    // SAFETY: reads this process's own entry.
+    unsafe {
+        #[cfg(any(feature = "pg15", feature = "pg16"))]
+        let number = (*pg_sys::MyProc).lxid;
+        #[cfg(not(any(feature = "pg15", feature = "pg16")))]
+        let number = (*pg_sys::MyProc).vxid.lxid;
+        number
+    }
+}
+
+/// Runs a step at the top level of an executor's fresh transaction, with its deferred triggers, under
+/// `statement_timeout`. Gives the last statement's rows.
+pub fn run_step(sql: &str, limit: usize) -> Result<Rows, Failure> {
+    let source = text::encode(sql)?;
+    process::report_activity(Some(&source));
+    // SAFETY: the previous step's portal, the last user of the context, was dropped with its transaction.
+    // The timer calls have nothing to drop.
+    unsafe {
+        pg_sys::MemoryContextReset(TREES.get());
+        let timeout = pg_sys::StatementTimeout;
+        if timeout > 0 {
+            pg_sys::ffi::pg_guard_ffi_boundary(|| enable_timeout_after(STATEMENT_TIMEOUT, timeout));
+        }
+        let outcome = catch(|| {
+            let rows = run(&source, limit, TREES.get(), true)?;
+            super::session::finish_step();
+            Ok(rows)
+        });
+        if timeout > 0 {
+            pg_sys::ffi::pg_guard_ffi_boundary(|| disable_timeout(STATEMENT_TIMEOUT, false));
+        }
+        pg_sys::CurrentMemoryContext = pg_sys::CurTransactionContext;
+        outcome
+    }
+}
+
+/// Runs a step inside a function call, where it can't commit.
+pub fn run_inline(sql: &str, limit: usize) -> Result<Rows, Failure> {
+    let source = text::encode(sql)?;
+    // SAFETY: the scratch context is current, and outlives the statements.
+    memory::scratch(|| unsafe { run(&source, limit, pg_sys::CurrentMemoryContext, false) })
+}
+
+/// Raises if `sql` doesn't parse, or holds a statement that a step can't.
+pub fn check_syntax(sql: &str) -> Result<(), Failure> {
+    let source = text::encode(sql)?;
+    // SAFETY: the raw parser reads no catalogs, and returns a list of raw statements.
+    memory::scratch(|| unsafe {
+        members(pg_sys::raw_parser(source.as_ptr(), 0)).try_for_each(|statement| vet(statement))
+    })
+}
+
+unsafe fn vet(statement: *mut pg_sys::RawStmt) -> Result<(), Failure> {
+    // SAFETY: each cast follows the node's tag.
+    unsafe {
+        let node = (*statement).stmt;
+        match (*node).type_ {
+            NodeTag::T_TransactionStmt => {
+                Err(Failure::new("0A000", "transaction control is not allowed in a step").with_hint(
+                    "A step is one transaction already. To commit along the way, CALL a procedure.",
+                ))
+            }
+            NodeTag::T_CopyStmt if (*node.cast::<pg_sys::CopyStmt>()).filename.is_null() => {
+                Err(Failure::new("0A000", "COPY to or from the client is not allowed in a step")
+                    .with_hint("A step has no client. Use a query, or COPY with a file."))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// # Safety
+/// `trees` is a context that survives whatever the statements do.
+unsafe fn run(
+    source: &CStr,
+    limit: usize,
+    trees: pg_sys::MemoryContext,
+    top_level: bool,
+) -> Result<Rows, Failure> {
+    // SAFETY: the sequence of PostgreSQL's simple query protocol.
+    unsafe {
+        pg_sys::CurrentMemoryContext = trees;
+        let source = CStr::from_ptr(pg_sys::pstrdup(source.as_ptr()));
+        if let Some(cached) = top_level.then(|| plan_cache::get(source)).flatten() {
+            pg_sys::PushActiveSnapshot(pg_sys::GetTransactionSnapshot());
+            return execute(source, plan_cached(cached), Some(limit), true);
+        }
+        let statements = members::<pg_sys::RawStmt>(pg_sys::pg_parse_query(source.as_ptr()));
+        statements.clone().try_for_each(|statement| vet(statement))?;
+        let count = statements.len();
+        // Several statements are one transaction: none of them may commit, and SET LOCAL applies.
+        let implicit_block = top_level && count > 1;
+        if implicit_block {
+            pg_sys::BeginImplicitTransactionBlock();
+        }
+        let (mut last, mut changed) = (Collector::new(limit).rows, false);
+        for (index, statement) in statements.enumerate() {
+            process::check_interrupts();
+            pg_sys::CurrentMemoryContext = trees;
+            let plan = plan(source, statement, top_level && count == 1);
+            last = execute(source, plan, (index + 1 == count).then_some(limit), top_level)?;
+            changed |= last.changed;
+            pg_sys::CommandCounterIncrement();
+        }
+        if implicit_block {
+            pg_sys::EndImplicitTransactionBlock();
+        }
+        Ok(Rows { changed, ..last })
+    }
+}
+
+struct Plan {
+    tag: CommandTag::Type,
+    statements: *mut pg_sys::List,
+    cached: *mut pg_sys::CachedPlan,
+}
+
+unsafe fn plan(source: &CStr, statement: *mut pg_sys::RawStmt, may_cache: bool) -> Plan {
+    // SAFETY: the caller passes a raw parse tree of `source`.
+    unsafe {
+        let needs_snapshot = pg_sys::analyze_requires_snapshot(statement);
+        if needs_snapshot {
+            pg_sys::PushActiveSnapshot(pg_sys::GetTransactionSnapshot());
+        }
+        let tag = pg_sys::CreateCommandTag((*statement).stmt);
+        let is_query =
+            tag == CommandTag::CMDTAG_SELECT && (*(*statement).stmt).type_ == NodeTag::T_SelectStmt;
+        if may_cache && needs_snapshot && (is_query || modifies(tag)) && plan_cache::is_worthwhile(source) {
+            return plan_cached(plan_cache::add(source, statement));
+        }
+        let queries = pg_sys::pg_analyze_and_rewrite_fixedparams(
+            statement,
+            source.as_ptr(),
+            std::ptr::null(),
+            0,
+            null_mut(),
+        );
+        let statements = pg_sys::pg_plan_queries(
+            queries,
+            source.as_ptr(),
+            pg_sys::CURSOR_OPT_PARALLEL_OK as c_int,
+            null_mut(),
+        );
+        if needs_snapshot {
+            pg_sys::PopActiveSnapshot();
+        }
+        Plan { tag, statements, cached: null_mut() }
+    }
+}
+
+/// Pops the snapshot that the caller pushed for planning.
+unsafe fn plan_cached(source: *mut pg_sys::CachedPlanSource) -> Plan {
+    // SAFETY: the plan's reference passes to the portal that `execute` defines next.
+    unsafe {
+        let cached = pg_sys::GetCachedPlan(source, null_mut(), null_mut(), null_mut());
+        pg_sys::PopActiveSnapshot();
+        Plan { tag: (*source).commandTag, statements: (*cached).stmt_list, cached }
+    }
+}
+
+fn modifies(tag: CommandTag::Type) -> bool {
+    matches!(
+        tag,
+        CommandTag::CMDTAG_INSERT
+            | CommandTag::CMDTAG_UPDATE
+            | CommandTag::CMDTAG_DELETE
+            | CommandTag::CMDTAG_MERGE
+    )
+}
+
+/// Without a `limit`, the rows are thrown away.
+unsafe fn execute(source: &CStr, plan: Plan, limit: Option<usize>, top_level: bool) -> Result<Rows, Failure> {
+    let mut collector = Collector::new(limit.unwrap_or(0));
+    // SAFETY: the portal protocol. After an error, the abort drops the portal without using the receiver.
+    unsafe {
+        let portal = if top_level {
+            pg_sys::CreatePortal(c"".as_ptr(), true, true)
+        } else {
+            pg_sys::CreateNewPortal()
+        };
+        (*portal).visible = false;
+        pg_sys::PortalDefineQuery(
+            portal,
+            std::ptr::null(),
+            source.as_ptr(),
+            plan.tag,
+            plan.statements,
+            plan.cached,
+        );
+        let (writes_before, mut completion) = (write_position(), pg_sys::QueryCompletion::default());
+        let receiver = if limit.is_some() { collector.receiver() } else { pg_sys::None_Receiver };
+        let spill = limit.filter(|_| is_bare_function_scan(plan.statements));
+        within_spill(spill, || {
+            pg_sys::PortalStart(portal, null_mut(), 0, null_mut());
+            #[cfg(not(feature = "pg18"))]
+            pg_sys::PortalRun(
+                portal,
+                i64::MAX,
+                top_level,
+                true,
+                receiver,
+                pg_sys::None_Receiver,
+                &mut completion,
+            );
+            #[cfg(feature = "pg18")]
+            pg_sys::PortalRun(portal, i64::MAX, top_level, receiver, pg_sys::None_Receiver, &mut completion);
+        })?;
+        pg_sys::PortalDrop(portal, false);
+        collector.rows.changed = match modifies(plan.tag) && completion.nprocessed > 0 {
+            true => true,
+            // A CTE, function or procedure may have written, and only its transaction ids tell.
+            false => write_position() != writes_before,
+        };
+    }
+    Ok(collector.rows)
+}
+
+/// Changes when a transaction first writes, and when one that wrote commits.
+fn write_position() -> (bool, u64) {
+    // SAFETY: reads a process-local value.
+    (super::xact::has_written(), unsafe { pg_sys::XactLastCommitEnd })
+}
+
+/// A function in FROM is run to its end, into a temporary file, before its first row is returned.
+unsafe fn is_bare_function_scan(statements: *mut pg_sys::List) -> bool {
+    // SAFETY: the caller passes planned statements.
+    unsafe {
+        let mut trees =
+            members::<pg_sys::PlannedStmt>(statements).filter_map(|statement| (*statement).planTree.as_ref());
+        trees.any(|tree| tree.type_ == NodeTag::T_FunctionScan && tree.qual.is_null())
+    }
+}
+
+/// Stops such a scan once its file shows that the result will be far over `limit`.
+fn within_spill(limit: Option<usize>, body: impl FnOnce()) -> Result<(), Failure> {
+    // SAFETY: reads a process-local value.
+    let Some(limit) = limit.filter(|_| unsafe { pg_sys::temp_file_limit } < 0) else {
+        body();
+        return Ok(());
+    };
+    let kilobytes =
+        std::ffi::CString::new((limit * SPILL_FACTOR / 1024).max(1 << 16).to_string()).unwrap_or_default();
+    let outcome = catch(|| {
+        super::guc::with(&[(c"temp_file_limit", &kilobytes)], body);
+        Ok(())
+    });
+    outcome.map_err(|failure| if failure.sqlstate == "53400" { rows::too_large(limit) } else { failure })
+}

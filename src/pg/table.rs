@@ -1,0 +1,297 @@
+//! Direct access to the engine's tables, below SQL.
+//!
+//! A checkpoint is written this way. It runs no trigger, default, cast or policy, and so no code of
+//! anybody's; it needs no change of user; and it works in a step's transaction whether that is read-only,
+//! REPEATABLE READ or SERIALIZABLE. Callers check rights themselves.
+
+use std::ffi::{CStr, c_int};
+use std::ops::ControlFlow;
+use std::ptr::null_mut;
+
+use outlast_engine::Failure;
+use pgrx::pg_sys::{self, Datum};
+
+use super::datum::{self, Cell, FromCell, ToDatum};
+use super::{Oid, catalog, memory, raise};
+
+pub type Values<'a> = [(&'a str, &'a dyn ToDatum)];
+
+/// A table or index, found by name each time so that REINDEX CONCURRENTLY does no harm.
+#[derive(Clone, Copy)]
+pub struct Table {
+    pub schema: Oid,
+    pub name: &'static CStr,
+}
+
+/// A range of an index: equality on its leading columns, and perhaps a bound on the next.
+#[derive(Clone, Copy)]
+pub struct Scan<'a> {
+    pub index: &'static CStr,
+    pub equal: &'a [&'a dyn ToDatum],
+    pub at_least: Option<&'a dyn ToDatum>,
+    pub backward: bool,
+    /// Sees every commit so far and takes no predicate lock. It isn't a snapshot: it is only for rows
+    /// that nobody else is updating, such as those of a locked instance.
+    pub live: bool,
+}
+
+impl<'a> Scan<'a> {
+    pub fn on(index: &'static CStr, equal: &'a [&'a dyn ToDatum]) -> Self {
+        Self { index, equal, at_least: None, backward: false, live: false }
+    }
+
+    pub fn live(self, live: bool) -> Self {
+        Self { live, ..self }
+    }
+
+    pub fn backward(self) -> Self {
+        Self { backward: true, ..self }
+    }
+
+    pub fn at_least(self, bound: &'a dyn ToDatum) -> Self {
+        Self { at_least: Some(bound), ..self }
+    }
+}
+
+/// Where a row version is. It is good until the transaction ends.
+#[derive(Clone, Copy)]
+pub struct RowId(pg_sys::ItemPointerData);
+
+pub struct Row<'a> {
+    slot: &'a pg_sys::TupleTableSlot,
+    tuple: pg_sys::HeapTuple,
+}
+
+impl Row<'_> {
+    pub fn get<T: FromCell>(&self, name: &str) -> T {
+        // SAFETY: the slot was deformed whole, and its buffer stays pinned while the row lives.
+        unsafe {
+            let (index, type_oid) = datum::column(self.slot.tts_tupleDescriptor, name);
+            Cell::new(*self.slot.tts_values.add(index), *self.slot.tts_isnull.add(index), type_oid).get()
+        }
+    }
+
+    pub fn id(&self) -> RowId {
+        // SAFETY: the tuple lives as long as the row.
+        RowId(unsafe { (*self.tuple).t_self })
+    }
+
+    /// Whether this transaction wrote the row.
+    pub fn is_uncommitted(&self) -> bool {
+        // SAFETY: the tuple lives as long as the row.
+        unsafe {
+            pg_sys::TransactionIdIsCurrentTransactionId(pg_sys::HeapTupleHeaderGetXmin((*self.tuple).t_data))
+        }
+    }
+}
+
+impl Table {
+    fn oid(self, name: &CStr) -> pg_sys::Oid {
+        let missing = || Failure::new("42P01", format!("pg_outlast found no relation {name:?}"));
+        catalog::relation(self.schema, name).unwrap_or_else(|| raise(missing())).into()
+    }
+
+    fn open<T>(self, lock: u32, body: impl FnOnce(pg_sys::Relation) -> T) -> T {
+        // SAFETY: the relation is open throughout `body`. Its lock is kept until the transaction ends.
+        memory::scratch(|| unsafe {
+            let relation = pg_sys::table_open(self.oid(self.name), lock as c_int);
+            let value = body(relation);
+            pg_sys::table_close(relation, pg_sys::NoLock as c_int);
+            value
+        })
+    }
+
+    pub fn scan(self, scan: Scan, mut visit: impl FnMut(&Row) -> ControlFlow<()>) {
+        // SAFETY: the index scan protocol, with keys checked against the index's columns.
+        self.open(pg_sys::AccessShareLock, |relation| unsafe {
+            let index = pg_sys::index_open(self.oid(scan.index), pg_sys::AccessShareLock as c_int);
+            let mut keys = scan_keys(index, scan);
+            let count = keys.len() as c_int;
+            let snapshot = match scan.live {
+                true => &raw mut pg_sys::SnapshotSelfData,
+                false => {
+                    pg_sys::CommandCounterIncrement();
+                    pg_sys::RegisterSnapshot(pg_sys::GetLatestSnapshot())
+                }
+            };
+            #[cfg(not(feature = "pg18"))]
+            let cursor = pg_sys::index_beginscan(relation, index, snapshot, count, 0);
+            #[cfg(feature = "pg18")]
+            let cursor = pg_sys::index_beginscan(relation, index, snapshot, null_mut(), count, 0);
+            pg_sys::index_rescan(cursor, keys.as_mut_ptr(), count, null_mut(), 0);
+
+            let slot = pg_sys::table_slot_create(relation, null_mut());
+            while pg_sys::index_getnext_slot(cursor, if scan.backward { -1 } else { 1 }, slot) {
+                let tuple = pg_sys::ExecFetchSlotHeapTuple(slot, false, null_mut());
+                pg_sys::slot_getsomeattrs_int(slot, (*(*slot).tts_tupleDescriptor).natts);
+                if visit(&Row { slot: &*slot, tuple }).is_break() {
+                    break;
+                }
+            }
+            pg_sys::ExecDropSingleTupleTableSlot(slot);
+            pg_sys::index_endscan(cursor);
+            if !scan.live {
+                pg_sys::UnregisterSnapshot(snapshot);
+            }
+            pg_sys::index_close(index, pg_sys::NoLock as c_int);
+        });
+    }
+
+    pub fn first<T>(self, scan: Scan, read: impl FnOnce(&Row) -> T) -> Option<T> {
+        let (mut read, mut found) = (Some(read), None);
+        self.scan(scan, |row| {
+            found = read.take().map(|read| read(row));
+            ControlFlow::Break(())
+        });
+        found
+    }
+
+    pub fn collect<T>(self, scan: Scan, limit: usize, mut read: impl FnMut(&Row) -> T) -> Vec<T> {
+        let mut found = Vec::new();
+        self.scan(scan, |row| {
+            found.push(read(row));
+            if found.len() < limit { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        });
+        found
+    }
+
+    /// Columns that aren't named are NULL: defaults don't apply.
+    pub fn insert(self, values: &Values) -> RowId {
+        // SAFETY: the tuple is formed from checked values, and indexed right after it is stored.
+        self.open(pg_sys::RowExclusiveLock, |relation| unsafe {
+            let width = (*(*relation).rd_att).natts as usize;
+            let tuple = form(relation, vec![Datum::null(); width], vec![true; width], values);
+            pg_sys::simple_heap_insert(relation, tuple);
+            add_to_indexes(relation, tuple);
+            RowId((*tuple).t_self)
+        })
+    }
+
+    /// Raises if somebody else has changed the row.
+    pub fn update(self, id: RowId, values: &Values) -> RowId {
+        // SAFETY: the old version stays pinned until the new one is formed from it.
+        self.open(pg_sys::RowExclusiveLock, |relation| unsafe {
+            pg_sys::CommandCounterIncrement();
+            let mut old = pg_sys::HeapTupleData { t_self: id.0, ..Default::default() };
+            let mut buffer = 0;
+            if !pg_sys::heap_fetch(relation, &raw mut pg_sys::SnapshotSelfData, &mut old, &mut buffer, false)
+            {
+                raise(Failure::new("40001", format!("a row of {:?} was changed concurrently", self.name)));
+            }
+            let width = (*(*relation).rd_att).natts as usize;
+            let (mut datums, mut nulls) = (vec![Datum::null(); width], vec![true; width]);
+            pg_sys::heap_deform_tuple(&mut old, (*relation).rd_att, datums.as_mut_ptr(), nulls.as_mut_ptr());
+            let tuple = form(relation, datums, nulls, values);
+            pg_sys::ReleaseBuffer(buffer);
+
+            #[cfg(feature = "pg15")]
+            pg_sys::simple_heap_update(relation, &mut old.t_self, tuple);
+            #[cfg(not(feature = "pg15"))]
+            pg_sys::simple_heap_update(relation, &mut old.t_self, tuple, &mut 0);
+            if !pg_sys::HeapTupleHeaderIsHeapOnly((*tuple).t_data) {
+                add_to_indexes(relation, tuple);
+            }
+            RowId((*tuple).t_self)
+        })
+    }
+
+    /// Never waits: a row that somebody else is changing, or has changed, is left. Returns how many went.
+    pub fn delete(self, ids: &[RowId]) -> usize {
+        if ids.is_empty() {
+            return 0;
+        }
+        // SAFETY: the ids were read from this table in this transaction.
+        self.open(pg_sys::RowExclusiveLock, |relation| unsafe {
+            pg_sys::CommandCounterIncrement();
+            let command = pg_sys::GetCurrentCommandId(true);
+            let delete = |id: &&RowId| {
+                let (mut id, mut why) = (id.0, pg_sys::TM_FailureData::default());
+                pg_sys::heap_delete(relation, &mut id, command, null_mut(), false, &mut why, false)
+                    == pg_sys::TM_Result::TM_Ok
+            };
+            ids.iter().filter(delete).count()
+        })
+    }
+
+    pub fn delete_all(self, scan: Scan) -> usize {
+        self.delete(&self.collect(scan, usize::MAX, |row| row.id()))
+    }
+}
+
+unsafe fn scan_keys(index: pg_sys::Relation, scan: Scan) -> Vec<pg_sys::ScanKeyData> {
+    let equal = scan.equal.iter().map(|value| (*value, pg_sys::BTEqualStrategyNumber));
+    let bounds = equal.chain(scan.at_least.map(|value| (value, pg_sys::BTGreaterEqualStrategyNumber)));
+    // SAFETY: the caller holds the index open; each position and type is checked before use.
+    let key = |(position, (value, strategy)): (usize, (&dyn ToDatum, u32))| unsafe {
+        let usable = position < (*(*index).rd_index).indnkeyatts as usize;
+        let Some(argument) = value.datum().filter(|_| usable) else {
+            raise(Failure::new("XX000", "invalid scan key"))
+        };
+        let type_oid = *(*index).rd_opcintype.add(position);
+        datum::check_type(value.sql_type(), type_oid);
+        let operator = pg_sys::get_opfamily_member(
+            *(*index).rd_opfamily.add(position),
+            type_oid,
+            type_oid,
+            strategy as i16,
+        );
+        let (collation, function) = (*(*index).rd_indcollation.add(position), pg_sys::get_opcode(operator));
+        let mut key = pg_sys::ScanKeyData::default();
+        let number = position as i16 + 1;
+        pg_sys::ScanKeyEntryInitialize(
+            &mut key,
+            0,
+            number,
+            strategy as u16,
+            type_oid,
+            collation,
+            function,
+            argument,
+        );
+        key
+    };
+    bounds.enumerate().map(key).collect()
+}
+
+unsafe fn form(
+    relation: pg_sys::Relation,
+    mut datums: Vec<Datum>,
+    mut nulls: Vec<bool>,
+    values: &Values,
+) -> pg_sys::HeapTuple {
+    // SAFETY: the caller holds the relation open, and both vectors have its width.
+    unsafe {
+        let descriptor = (*relation).rd_att;
+        for (name, value) in values {
+            let (index, type_oid) = datum::column(descriptor, name);
+            datum::check_type(value.sql_type(), type_oid);
+            let datum = value.datum();
+            (datums[index], nulls[index]) = (datum.unwrap_or(Datum::null()), datum.is_none());
+        }
+        if let Some(index) =
+            (0..nulls.len()).find(|index| nulls[*index] && datum::attribute(descriptor, *index).attnotnull)
+        {
+            raise(Failure::new("23502", format!("pg_outlast left column {} of a table null", index + 1)));
+        }
+        pg_sys::heap_form_tuple(descriptor, datums.as_mut_ptr(), nulls.as_mut_ptr())
+    }
+}
+
+unsafe fn add_to_indexes(relation: pg_sys::Relation, tuple: pg_sys::HeapTuple) {
+    // SAFETY: the executor's own sequence for a tuple that was just stored in the open relation.
+    unsafe {
+        let state = pg_sys::CreateExecutorState();
+        let mut target = pg_sys::ResultRelInfo::default();
+        pg_sys::InitResultRelInfo(&mut target, relation, 0, null_mut(), 0);
+        pg_sys::ExecOpenIndices(&mut target, false);
+        let slot = pg_sys::MakeSingleTupleTableSlot((*relation).rd_att, &raw const pg_sys::TTSOpsHeapTuple);
+        pg_sys::ExecStoreHeapTuple(tuple, slot, false);
+        #[cfg(feature = "pg15")]
+        pg_sys::ExecInsertIndexTuples(&mut target, slot, state, false, false, null_mut(), null_mut());
+        #[cfg(not(feature = "pg15"))]
+        pg_sys::ExecInsertIndexTuples(&mut target, slot, state, false, false, null_mut(), null_mut(), false);
+        pg_sys::ExecDropSingleTupleTableSlot(slot);
+        pg_sys::ExecCloseIndices(&mut target);
+        pg_sys::FreeExecutorState(state);
+    }
+}

@@ -1,0 +1,191 @@
+//! The one row that changes while an instance runs: its state, and when it next needs a worker.
+
+use outlast_engine::{Micros, TaskId};
+use outlast_roster::{Duty, LaneKey, Oid, Position};
+use serde::{Deserialize, Serialize};
+
+use super::{Queue, Store};
+use crate::notices;
+use crate::pg::table::{RowId, Scan, Table, Values};
+use crate::pg::{Timestamp, catalog};
+
+/// The key's second column changes once in this many versions, and lookups take the highest. So under an
+/// old snapshot a lookup passes at most this many dead versions, however long the instance has run.
+const VERSIONS_PER_ERA: i64 = 64;
+
+#[derive(Clone)]
+pub struct Cursor {
+    pub instance: i64,
+    pub owner: Oid,
+    /// The database of its SQL steps; 0 for this one.
+    pub target: Oid,
+    pub version: i64,
+    /// How many journal records there have been.
+    pub records: i64,
+    pub start_at: Option<Micros>,
+    pub started_at: Option<Micros>,
+    /// Its place in its lane, while it has a SQL step to run.
+    pub ready_at: Option<Micros>,
+    pub wake_at: Option<Micros>,
+    pub updated_at: Micros,
+    pub cancelled: bool,
+    pub paused: bool,
+    pub undoing: bool,
+    pub attempts: Vec<Attempt>,
+    pub state: Option<Vec<u8>>,
+}
+
+/// A SQL step that an executor has begun. It is written before the step runs, so it outlives a crash.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Attempt {
+    #[serde(rename = "t")]
+    pub task: TaskId,
+    #[serde(rename = "a")]
+    pub begun_at: Micros,
+    #[serde(rename = "c")]
+    pub crashes: i32,
+}
+
+pub struct Found {
+    pub row: RowId,
+    pub stamp: i64,
+    /// This transaction wrote it.
+    pub is_own: bool,
+    pub cursor: Cursor,
+}
+
+pub fn table(store: &Store) -> Table {
+    store.table(c"cursor")
+}
+
+/// `live` is for a caller that holds the instance's lock.
+pub fn find(store: &Store, instance: i64, live: bool) -> Option<Found> {
+    table(store).first(Scan::on(c"cursor_pkey", &[&instance]).backward().live(live), |row| {
+        let time = |column| row.get::<Option<Timestamp>>(column).map(|time| time.0);
+        let attempts = row.get::<Option<Vec<u8>>>("attempts").and_then(|bytes| super::decode(&bytes).ok());
+        let cursor = Cursor {
+            instance,
+            owner: row.get("owner"),
+            target: row.get("target"),
+            version: row.get("version"),
+            records: row.get("records"),
+            start_at: time("start_at"),
+            started_at: time("started_at"),
+            ready_at: time("ready_at"),
+            wake_at: time("wake_at"),
+            updated_at: row.get::<Timestamp>("updated_at").0,
+            cancelled: row.get("cancelled"),
+            paused: row.get("paused"),
+            undoing: row.get("undoing"),
+            attempts: attempts.unwrap_or_default(),
+            state: row.get("state"),
+        };
+        Found { row: row.id(), stamp: row.get("stamp"), is_own: row.is_uncommitted(), cursor }
+    })
+}
+
+impl Cursor {
+    pub fn new(instance: i64, owner: Oid, target: Oid, start_at: Option<Micros>, now: Micros) -> Self {
+        Self {
+            instance,
+            owner,
+            target,
+            version: 0,
+            records: 0,
+            start_at,
+            started_at: None,
+            ready_at: None,
+            wake_at: None,
+            updated_at: now,
+            cancelled: false,
+            paused: false,
+            undoing: false,
+            attempts: Vec::new(),
+            state: None,
+        }
+    }
+
+    /// An executor starts an instance whose first step is SQL, which saves a hand-off. The dispatcher
+    /// starts any other.
+    pub fn schedule_start(&mut self, starts_with_sql: bool, now: Micros) {
+        (self.ready_at, self.wake_at) = match self.start_at {
+            Some(at) if at <= now && starts_with_sql => (Some(now), None),
+            at => (None, at.map(|at| at.max(now))),
+        };
+    }
+
+    pub fn lane(&self) -> LaneKey {
+        let home = catalog::current_database();
+        LaneKey { home, target: if self.target == 0 { home } else { self.target }, role: self.owner }
+    }
+
+    pub fn write(&mut self, store: &Store, row: Option<RowId>, now: Micros) {
+        self.version += 1;
+        self.updated_at = now;
+        let values: &Values = &[
+            ("instance", &self.instance),
+            ("era", &(self.version / VERSIONS_PER_ERA)),
+            ("stamp", &store.stamp()),
+            ("owner", &self.owner),
+            ("target", &self.target),
+            ("version", &self.version),
+            ("records", &self.records),
+            ("start_at", &self.start_at.map(Timestamp)),
+            ("started_at", &self.started_at.map(Timestamp)),
+            ("ready_at", &self.ready_at.map(Timestamp)),
+            ("wake_at", &self.wake_at.map(Timestamp)),
+            ("updated_at", &Timestamp(now)),
+            ("cancelled", &self.cancelled),
+            ("paused", &self.paused),
+            ("undoing", &self.undoing),
+            ("attempts", &(!self.attempts.is_empty()).then(|| super::encode(&self.attempts))),
+            ("state", &self.state),
+        ];
+        match row {
+            Some(row) => table(store).update(row, values),
+            None => table(store).insert(values),
+        };
+    }
+
+    /// Tells the workers at commit. An executor that goes on with the instance itself doesn't `offer` it.
+    pub fn announce(&self, offer: bool) {
+        if let Some(at) = self.wake_at {
+            notices::duty(Duty::Timers, at);
+        }
+        if let Some(at) = self.ready_at.filter(|_| offer) {
+            notices::offer(self.lane(), Position { at, id: self.instance });
+        }
+    }
+}
+
+pub fn ready(store: &Store, lane: LaneKey, from: Position, limit: usize) -> Vec<Position> {
+    let target = if lane.target == lane.home { 0 } else { lane.target };
+    let prefix: [&dyn crate::pg::ToDatum; 3] = [&store.stamp(), &lane.role, &target];
+    Queue { table: table(store), index: c"cursor_ready", prefix: &prefix, time: "ready_at" }.read(from, limit)
+}
+
+pub fn timers(store: &Store, from: Position, limit: usize) -> Vec<Position> {
+    Queue { table: table(store), index: c"cursor_wake", prefix: &[&store.stamp()], time: "wake_at" }
+        .read(from, limit)
+}
+
+/// Offers the head of every lane, with one index probe for each.
+pub fn survey_lanes(store: &Store) {
+    const NEXT: &str = "
+        SELECT owner, target, ready_at, instance FROM outlast.cursor
+        WHERE stamp = $1 AND ready_at IS NOT NULL AND (owner, target) >= ($2, $3)
+        ORDER BY owner, target, ready_at, instance LIMIT 1";
+    let mut from = Some(0u64);
+    while let Some(pair) = from {
+        let read = |row: &crate::pg::spi::Row| {
+            let mut cursor = Cursor::new(row.get("instance"), row.get("owner"), row.get("target"), None, 0);
+            cursor.ready_at = Some(row.get::<Timestamp>("ready_at").0);
+            cursor
+        };
+        let head = store.query(NEXT, &[&store.stamp(), &((pair >> 32) as u32), &(pair as u32)], read).pop();
+        from = head.and_then(|cursor| {
+            cursor.announce(true);
+            (u64::from(cursor.owner) << 32 | u64::from(cursor.target)).checked_add(1)
+        });
+    }
+}

@@ -1,0 +1,92 @@
+//! How an instance ended. The row takes the place of its cursor.
+
+use outlast_engine::{Ending, Event, Failure, Micros, Report, State};
+use outlast_roster::Duty;
+
+use super::cursor::Cursor;
+use super::instance::Instance;
+use super::{Store, blobs, inbox};
+use crate::pg::table::{RowId, Scan, Table};
+use crate::pg::{Timestamp, ToDatum};
+use crate::{notices, settings};
+
+pub struct Ended {
+    pub row: RowId,
+    pub status: String,
+    pub records: i64,
+    pub started_at: Option<Micros>,
+    pub ended_at: Micros,
+    pub state: Vec<u8>,
+}
+
+pub fn table(store: &Store) -> Table {
+    store.table(c"ending")
+}
+
+pub fn find(store: &Store, instance: i64) -> Option<Ended> {
+    table(store).first(Scan::on(c"ending_pkey", &[&instance]), |row| Ended {
+        row: row.id(),
+        status: row.get("status"),
+        records: row.get("records"),
+        started_at: row.get::<Option<Timestamp>>("started_at").map(|time| time.0),
+        ended_at: row.get::<Timestamp>("ended_at").0,
+        state: row.get("state"),
+    })
+}
+
+/// One column, for callers that need no state.
+pub fn column(store: &Store, instance: i64, name: &str) -> Option<String> {
+    table(store).first(Scan::on(c"ending_pkey", &[&instance]), |row| row.get(name)).flatten()
+}
+
+pub fn write(
+    store: &Store,
+    instance: &Instance,
+    cursor: &Cursor,
+    state: &State,
+    ending: Ending,
+    now: Micros,
+) {
+    let (status, output, error) = match &ending {
+        Ending::Completed(value) => ("completed", value.to_json().to_string(), None),
+        Ending::Failed(failure) => ("failed", failure.message.clone(), Some(failure.to_json())),
+        Ending::Cancelled { reason } => ("cancelled", format!("canceled: {reason}"), None),
+    };
+    let values: [(&str, &dyn ToDatum); 12] = [
+        ("instance", &instance.number),
+        ("stamp", &store.stamp()),
+        ("created_at", &Timestamp(instance.created_at)),
+        ("started_at", &cursor.started_at.map(Timestamp)),
+        ("ended_at", &Timestamp(now)),
+        ("records", &cursor.records),
+        ("passes", &(state.passes() as i64)),
+        ("failed_undo", &state.has_failed_undo()),
+        ("status", &status),
+        ("output", &output),
+        ("error", &error),
+        ("state", &state.encode()),
+    ];
+    table(store).insert(&values);
+    // A failed or cancelled instance keeps its values, for `df.retry_failed` and `df.fork`.
+    if matches!(ending, Ending::Completed(_)) {
+        blobs::clear(store, instance.number);
+    }
+    if let Some(parent) = instance.parent {
+        let outcome = match ending {
+            Ending::Completed(value) => Ok(value),
+            Ending::Failed(failure) => Err(Failure { node: None, ..failure }),
+            Ending::Cancelled { reason } => {
+                Err(Failure::new("57014", format!("child workflow was cancelled: {reason}")))
+            }
+        };
+        let report = Report { child: Some(instance.context.instance_id.clone()), ..Report::default() };
+        inbox::post(store, parent.instance, &Event::Finished { task: parent.task, outcome, report });
+    }
+    if instance.queue.is_some() {
+        notices::duty(Duty::Queues, outlast_roster::DAWN);
+    }
+    if let Some(retention) = settings::retention() {
+        notices::duty(Duty::Retention, now + retention);
+    }
+    notices::ended(instance.number);
+}

@@ -1,0 +1,110 @@
+//! Events for an instance from those who don't hold its lock. Posting only inserts, so it never waits.
+
+use outlast_engine::{Event, Failure};
+use outlast_roster::{Duty, Position};
+
+use super::{Queue, Store};
+use crate::notices;
+use crate::pg::table::{Row, RowId, Scan, Table};
+use crate::pg::{Timestamp, process};
+
+/// Enough for a checkpoint to keep up, and few enough to keep it short.
+const BATCH: usize = 256;
+
+pub struct Message {
+    pub row: RowId,
+    pub event: Result<Event, Failure>,
+    /// The event counts only if this transaction, a step's in another database, commits.
+    pub depends_on: Option<u64>,
+    /// Posted by this very transaction.
+    pub is_own: bool,
+}
+
+fn table(store: &Store) -> Table {
+    store.table(c"inbox")
+}
+
+pub fn post(store: &Store, instance: i64, event: &Event) {
+    post_depending(store, instance, event, None);
+}
+
+pub fn post_depending(store: &Store, instance: i64, event: &Event, transaction: Option<u64>) {
+    let kind = match event {
+        Event::Cancel { .. } => "cancel",
+        Event::Pause => "pause",
+        Event::Resume => "resume",
+        Event::Finished { .. } => "outcome",
+        _ => "signal",
+    };
+    let now = process::now();
+    table(store).insert(&[
+        ("instance", &instance),
+        ("id", &store.next_value(c"message_id")),
+        ("stamp", &store.stamp()),
+        ("posted_at", &Timestamp(now)),
+        ("kind", &kind),
+        ("depends_on", &transaction.map(|id| id as i64)),
+        ("event", &super::encode(event)),
+    ]);
+    if matches!(event, Event::Cancel { .. } | Event::Pause) {
+        notices::fence(store.anchor(), instance);
+    }
+    notices::duty(Duty::Inbox, now);
+}
+
+/// The oldest messages of a locked instance, and whether there are more.
+pub fn read(store: &Store, instance: i64) -> (Vec<Message>, bool) {
+    const MAX_BYTES: usize = 8 << 20;
+    let (mut messages, mut bytes, mut more) = (Vec::new(), 0, false);
+    table(store).scan(Scan::on(c"inbox_pkey", &[&instance]).live(true), |row| {
+        more = messages.len() >= BATCH || bytes > MAX_BYTES;
+        if more {
+            return std::ops::ControlFlow::Break(());
+        }
+        let encoded = row.get::<Vec<u8>>("event");
+        bytes += encoded.len();
+        messages.push(Message {
+            row: row.id(),
+            event: super::decode(&encoded),
+            depends_on: row.get::<Option<i64>>("depends_on").map(|id| id as u64),
+            is_own: row.is_uncommitted(),
+        });
+        std::ops::ControlFlow::Continue(())
+    });
+    (messages, more)
+}
+
+pub fn remove(store: &Store, row: RowId) {
+    table(store).delete(&[row]);
+}
+
+pub fn clear(store: &Store, instance: i64) {
+    table(store).delete_all(Scan::on(c"inbox_pkey", &[&instance]).live(true));
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Pending {
+    pub cancel: bool,
+    /// This transaction has posted a cancel, which nobody else can see yet.
+    pub own_cancel: bool,
+    pub own_signal: bool,
+    pub own_resume: bool,
+}
+
+pub fn pending(store: &Store, instance: i64) -> Pending {
+    let read = |row: &Row| (row.get::<String>("kind"), row.is_uncommitted());
+    let messages = table(store).collect(Scan::on(c"inbox_pkey", &[&instance]), usize::MAX, read);
+    let own = |wanted: &str| messages.iter().any(|(kind, own)| *own && kind == wanted);
+    Pending {
+        cancel: messages.iter().any(|(kind, _)| kind == "cancel"),
+        own_cancel: own("cancel"),
+        own_signal: own("signal"),
+        own_resume: own("resume"),
+    }
+}
+
+/// Instances with messages, in the order of posting.
+pub fn arrivals(store: &Store, from: Position, limit: usize) -> Vec<Position> {
+    Queue { table: table(store), index: c"inbox_posted", prefix: &[&store.stamp()], time: "posted_at" }
+        .read(from, limit)
+}

@@ -1,0 +1,172 @@
+//! Creating an instance: two rows, whatever its graph.
+
+use std::collections::BTreeMap;
+
+use outlast_engine::{Failure, Micros, template};
+use outlast_graph::Graph;
+use outlast_roster::Oid;
+use serde::{Deserialize, Serialize};
+
+use super::cursor::Cursor;
+use super::instance::{self, Parent};
+use super::{Owner, Store, definitions};
+use crate::pg::table::{Scan, Table};
+use crate::pg::{Timestamp, catalog, process};
+use crate::settings;
+
+pub const MAX_LABEL_BYTES: usize = 2000;
+
+#[derive(Serialize, Deserialize)]
+pub enum Source {
+    Text(String),
+    Definition(i64),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Launch {
+    pub number: i64,
+    pub owner: Owner,
+    pub source: Source,
+    pub label: Option<String>,
+    /// Where its SQL steps run, if the caller said.
+    pub database: Option<String>,
+    pub input: Option<serde_json::Value>,
+    /// `None` captures the owner's variables as they are now.
+    pub variables: Option<BTreeMap<String, String>>,
+    pub parent: Option<Parent>,
+    pub pinned: Option<i64>,
+    pub key: Option<String>,
+    pub queue: Option<String>,
+    /// `None` waits for its queue to admit it.
+    pub start_at: Option<Micros>,
+}
+
+impl Launch {
+    pub fn new(store: &Store, owner: Owner, source: Source) -> Self {
+        Self {
+            number: store.next_value(c"instance_number"),
+            owner,
+            source,
+            label: None,
+            database: None,
+            input: None,
+            variables: None,
+            parent: None,
+            pinned: None,
+            key: None,
+            queue: None,
+            start_at: Some(outlast_roster::DAWN),
+        }
+    }
+
+    pub fn id(&self) -> String {
+        instance::id(self.number)
+    }
+
+    pub fn write(&self, store: &Store) -> Result<(), Failure> {
+        let (graph, text, definition) = match &self.source {
+            Source::Text(text) => (instance::parse_graph(text)?, Some(text), None),
+            Source::Definition(id) => (definitions::graph(store, *id)?, None, Some(*id)),
+        };
+        if self.label.as_ref().is_some_and(|label| label.len() > MAX_LABEL_BYTES) {
+            return Err(Failure::new("54000", format!("label is longer than {MAX_LABEL_BYTES} bytes")));
+        }
+        let target = target(self.database.as_deref())?;
+        let variables = self.variables.clone().unwrap_or_else(|| capture(store, self.owner.oid, &graph));
+        let calls = graph.called_names().into_iter().next().is_some();
+        let pinned = self.pinned.or_else(|| calls.then(|| definitions::newest(store)));
+        let input = self.input.as_ref().map(|input| payload("input", input)).transpose()?;
+        let now = process::now();
+        instance::table(store).insert(&[
+            ("id", &self.id()),
+            ("number", &self.number),
+            ("stamp", &store.stamp()),
+            ("owner", &self.owner.oid),
+            ("owner_name", &self.owner.name),
+            ("created_at", &Timestamp(now)),
+            ("seed", &process::random::<16>().as_slice()),
+            ("graph", &text),
+            ("definition", &definition),
+            ("label", &self.label),
+            ("database", &self.database),
+            ("input", &input),
+            ("variables", &(!variables.is_empty()).then(|| super::encode(&variables))),
+            ("parent", &self.parent.map(|parent| parent.instance)),
+            ("parent_task", &self.parent.map(|parent| parent.task.0 as i64)),
+            ("depth", &self.parent.map(|parent| parent.depth)),
+            ("pinned", &pinned),
+            ("key", &self.key),
+            ("queue", &self.queue),
+        ]);
+        let mut cursor = Cursor::new(self.number, self.owner.oid, target, self.start_at, now);
+        cursor.schedule_start(graph.starts_with_sql(), now);
+        cursor.write(store, None, now);
+        cursor.announce(true);
+        Ok(())
+    }
+}
+
+/// The OID of the database in which steps run; 0 for this one.
+pub fn target(database: Option<&str>) -> Result<Oid, Failure> {
+    let Some(name) = database else { return Ok(0) };
+    match catalog::database_named(name) {
+        Some(oid) if oid == catalog::current_database() => Ok(0),
+        Some(oid) => Ok(oid),
+        None => Err(Failure::new("3D000", format!("database \"{name}\" does not exist"))),
+    }
+}
+
+/// Encodes JSON from a caller, which must fit the limits that the engine reads it back under.
+pub fn payload(what: &str, value: &serde_json::Value) -> Result<Vec<u8>, Failure> {
+    fn depth(value: &serde_json::Value) -> usize {
+        match value {
+            serde_json::Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+            serde_json::Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
+            _ => 0,
+        }
+    }
+    const MAX_DEPTH: usize = 64;
+    if depth(value) > MAX_DEPTH {
+        return Err(Failure::new("54001", format!("{what} is nested more than {MAX_DEPTH} levels deep")));
+    }
+    let bytes = super::encode(value);
+    if bytes.len() > settings::max_result_bytes() {
+        return Err(Failure::new("54000", format!("{what} is larger than outlast.max_result_size")));
+    }
+    Ok(bytes)
+}
+
+/// Only the variables that the graph names: the rest may be secrets that it has no use for.
+pub fn capture(_: &Store, owner: Oid, graph: &Graph) -> BTreeMap<String, String> {
+    let value = |name: String| {
+        let table = Table { schema: catalog::schema("df")?, name: c"vars" };
+        let value = table
+            .first(Scan::on(c"vars_pkey", &[&owner, &name]), |row| row.get::<Option<String>>("value"))??;
+        Some((name, value))
+    };
+    template::variables(graph).into_iter().filter_map(value).collect()
+}
+
+/// Why `role` can't run SQL steps in `database`, if it can't. Connecting to find out would be FATAL.
+pub fn admit(role: Oid, database: Oid) -> Result<(), Failure> {
+    let Some(role) = catalog::role(role) else {
+        return Err(Failure::new("42704", "the role that submitted the workflow does not exist"));
+    };
+    if !role.can_login {
+        return Err(Failure::new("28000", format!("role \"{}\" does not have LOGIN privilege", role.name))
+            .with_detail("Steps run in a session of the role that submits them.")
+            .with_hint("Submit the work from a SECURITY DEFINER function owned by a role with LOGIN."));
+    }
+    if role.is_superuser && !settings::superusers_may_start() {
+        return Err(Failure::new("42501", "superuser instances are disabled")
+            .with_hint("Submit the work as another role, or turn enable_superuser_instances on."));
+    }
+    match catalog::database(database) {
+        None => Err(Failure::new("3D000", "the workflow's database does not exist")),
+        Some(_) if role.is_superuser || catalog::may_connect(role.oid, database) => Ok(()),
+        Some(entry) => {
+            Err(Failure::new("42501", format!("permission denied for database \"{}\"", entry.name))
+                .with_detail(format!("Role \"{}\" does not have CONNECT privilege.", role.name)))
+        }
+    }
+}

@@ -1,0 +1,223 @@
+//! The engine's tables, and the proof that they are the right ones.
+
+pub mod blobs;
+pub mod cursor;
+pub mod definitions;
+pub mod ending;
+pub mod inbox;
+pub mod instance;
+pub mod journal;
+pub mod launch;
+pub mod retention;
+pub mod run;
+pub mod snapshot;
+
+use std::cell::Cell;
+use std::ffi::CStr;
+use std::marker::PhantomData;
+
+use outlast_engine::Failure;
+use outlast_roster::{Position, Time};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::pg::datum::FromCell;
+use crate::pg::table::{Row, Scan, Table};
+use crate::pg::xact::{self, Durability};
+use crate::pg::{self, Oid, Timestamp, ToDatum, catalog, lock, shmem, spi};
+
+const STALE: &str = "55OL0";
+
+/// One installation of the extension in this database: the extension's OID.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Epoch(pub Oid);
+
+/// Proof that this transaction holds the engine's tables against DROP EXTENSION, and which they are.
+pub struct Store {
+    installation: Installation,
+    _one_transaction: PhantomData<*const ()>,
+}
+
+#[derive(Clone, Copy)]
+struct Installation {
+    epoch: Epoch,
+    schema: Oid,
+    /// `outlast.installation`, the table that everybody locks first.
+    anchor: Oid,
+    stamp: i64,
+}
+
+/// Whose a row is. The OID counts within an installation; the name finds the role again after a restore.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Owner {
+    pub oid: Oid,
+    pub name: String,
+}
+
+thread_local! {
+    static KNOWN: Cell<Option<Installation>> = const { Cell::new(None) };
+}
+
+impl Epoch {
+    /// Raises a stale error if the extension has been dropped since this epoch was captured.
+    pub fn lock(self) -> Result<Store, Failure> {
+        let store = Store::find().filter(|store| store.epoch() == self);
+        store.ok_or_else(|| Failure::new(STALE, "the pg_outlast extension was dropped"))
+    }
+
+    /// One of a worker's own transactions.
+    pub fn transact<T>(
+        self,
+        durability: Durability,
+        body: impl FnOnce(&Store) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        xact::engine(durability, || body(&self.lock()?))
+    }
+}
+
+pub fn is_stale(failure: &Failure) -> bool {
+    failure.sqlstate == STALE
+}
+
+impl Store {
+    /// For functions that SQL calls.
+    pub fn open() -> Result<Store, Failure> {
+        shmem::require()?;
+        Store::find().ok_or_else(|| {
+            Failure::new("55000", "extension \"pg_outlast\" is not installed in this database")
+        })
+    }
+
+    pub fn find() -> Option<Store> {
+        let store = |installation| Store { installation, _one_transaction: PhantomData };
+        if let Some(known) = KNOWN.get() {
+            // Lock first, then check: the lock waits out a DROP that is under way.
+            lock::share_relation(known.anchor);
+            if catalog::relation_owner(known.anchor).is_some() {
+                return Some(store(known));
+            }
+            KNOWN.set(None);
+        }
+        let installation = loop {
+            let epoch = Epoch(catalog::extension()?);
+            let schema = catalog::schema("outlast")?;
+            let anchor = catalog::relation(schema, c"installation")?;
+            lock::share_relation(anchor);
+            if catalog::relation_owner(anchor).is_none() || catalog::extension() != Some(epoch.0) {
+                continue;
+            }
+            if catalog::extension_of(anchor) != Some(epoch.0) {
+                return None;
+            }
+            let table = Table { schema, name: c"installation" };
+            let token: i64 = table.first(Scan::on(c"installation_pkey", &[]), |row| row.get("token"))?;
+            // A TEMPLATE copy has the same token, and must not take the rows for its own.
+            break Installation {
+                epoch,
+                schema,
+                anchor,
+                stamp: token ^ i64::from(catalog::current_database()),
+            };
+        };
+        KNOWN.set(Some(installation));
+        Some(store(installation))
+    }
+
+    pub fn epoch(&self) -> Epoch {
+        self.installation.epoch
+    }
+
+    pub fn anchor(&self) -> Oid {
+        self.installation.anchor
+    }
+
+    /// Marks the rows that this installation wrote or adopted. Workers touch no others.
+    pub fn stamp(&self) -> i64 {
+        self.installation.stamp
+    }
+
+    pub fn owner(&self) -> Oid {
+        catalog::relation_owner(self.anchor())
+            .unwrap_or_else(|| pg::raise(Failure::new(STALE, "pg_outlast was dropped")))
+    }
+
+    /// A table of schema `outlast`.
+    pub fn table(&self, name: &'static CStr) -> Table {
+        Table { schema: self.installation.schema, name }
+    }
+
+    pub fn next_value(&self, sequence: &CStr) -> i64 {
+        catalog::next_value(self.installation.schema, sequence)
+    }
+
+    pub fn query<T>(
+        &self,
+        sql: &'static str,
+        arguments: &[&dyn ToDatum],
+        read: impl FnMut(&spi::Row) -> T,
+    ) -> Vec<T> {
+        spi::as_role(self.owner(), || spi::run(sql, arguments, read).1)
+    }
+
+    /// The first column of the first row, unless there is none or it is NULL.
+    pub fn value<T: FromCell>(&self, sql: &'static str, arguments: &[&dyn ToDatum]) -> Option<T> {
+        self.query(sql, arguments, |row| row.cells().first().and_then(|cell| cell.get()))
+            .into_iter()
+            .next()
+            .flatten()
+    }
+
+    /// Returns the number of rows processed.
+    pub fn execute(&self, sql: &'static str, arguments: &[&dyn ToDatum]) -> u64 {
+        spi::as_role(self.owner(), || spi::run(sql, arguments, |_| ()).0)
+    }
+}
+
+impl Owner {
+    pub fn current() -> Result<Owner, Failure> {
+        catalog::current_role().map(|role| Owner { oid: role.oid, name: role.name })
+    }
+}
+
+/// A queue: an index on (`prefix` columns, time, instance).
+pub struct Queue<'a> {
+    pub table: Table,
+    pub index: &'static CStr,
+    pub prefix: &'a [&'a dyn ToDatum],
+    pub time: &'static str,
+}
+
+impl Queue<'_> {
+    /// Up to `limit` entries, from `from` on.
+    pub fn read(&self, from: Position, limit: usize) -> Vec<Position> {
+        let position =
+            |row: &Row| Position { at: row.get::<Timestamp>(self.time).0, id: row.get("instance") };
+        let (at, mut found) = (Timestamp(from.at), Vec::new());
+        let mut later: Time = from.at;
+        // Starting inside a run of equal times takes a scan of its own, or each batch would pass the run again.
+        if from.id > 0 {
+            let prefix = [self.prefix, &[&at]].concat();
+            found = self.table.collect(Scan::on(self.index, &prefix).at_least(&from.id), limit, position);
+            later = later.saturating_add(1);
+        }
+        if found.len() < limit {
+            let later = Timestamp(later);
+            found.extend(self.table.collect(
+                Scan::on(self.index, self.prefix).at_least(&later),
+                limit - found.len(),
+                position,
+            ));
+        }
+        found
+    }
+}
+
+pub fn encode(value: &impl Serialize) -> Vec<u8> {
+    serde_json::to_vec(value)
+        .unwrap_or_else(|error| pg::raise(Failure::new("XX000", format!("could not encode state: {error}"))))
+}
+
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Failure> {
+    serde_json::from_slice(bytes)
+        .map_err(|error| Failure::new("XX001", format!("could not read stored state: {error}")))
+}

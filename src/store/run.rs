@@ -1,0 +1,339 @@
+//! A locked instance: applying events to it, carrying out the machine's commands, and saving it.
+
+use std::rc::Rc;
+
+use outlast_engine::{
+    Command, Ending, Event, Failure, HttpBody, HttpCall, Machine, Micros, Report, State, TaskId, TaskKind,
+};
+use outlast_roster::Step;
+
+use super::blobs::{self, Blobs};
+use super::cursor::{self, Cursor};
+use super::instance::{self, Instance, Parent};
+use super::launch::{Launch, Source};
+use super::{Store, definitions, ending, inbox, journal};
+use crate::pg::lock::{self, Wait};
+use crate::pg::table::{RowId, Scan};
+use crate::pg::xact::{self, Fate};
+use crate::pg::{catalog, process};
+use crate::{delivery, notices};
+
+const MAX_CHILD_DEPTH: i32 = 100;
+/// How long an instance keeps its place in its lane while it has steps to spare.
+const TURN: Micros = 100_000;
+
+pub struct Run<'a> {
+    store: &'a Store,
+    pub instance: Rc<Instance>,
+    pub cursor: Cursor,
+    pub state: State,
+    pub now: Micros,
+    row: Option<RowId>,
+    ending: Option<Ending>,
+    changed: bool,
+    has_read_messages: bool,
+}
+
+pub enum Locked<'a> {
+    Running(Box<Run<'a>>),
+    /// Somebody else has the lock.
+    Busy,
+    /// It has ended, or is held for adoption.
+    Absent,
+}
+
+/// What becomes of the instance's runnable SQL steps.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Handoff {
+    /// Executors have claimed them all.
+    Keep,
+    Offer,
+    /// Offered, behind everybody else.
+    Requeue,
+}
+
+/// Whether the inbox could be read to its end.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Progress {
+    Current,
+    /// More is waiting, or a step in another database is about to commit or roll back.
+    Behind,
+}
+
+impl<'a> Run<'a> {
+    pub fn lock(store: &'a Store, number: i64, wait: Wait) -> Result<Locked<'a>, Failure> {
+        if !lock::own_number(store.anchor(), number, wait) {
+            return Ok(Locked::Busy);
+        }
+        let Some(found) = cursor::find(store, number, true).filter(|found| found.stamp == store.stamp())
+        else {
+            return Ok(Locked::Absent);
+        };
+        let state = found.cursor.state.as_deref().map(State::decode).transpose()?.unwrap_or_default();
+        let instance = instance::load_cached(store, number)?;
+        Ok(Locked::Running(Box::new(Run::new(store, instance, found.cursor, state, Some(found.row)))))
+    }
+
+    fn new(
+        store: &'a Store,
+        instance: Rc<Instance>,
+        cursor: Cursor,
+        state: State,
+        row: Option<RowId>,
+    ) -> Self {
+        Run {
+            store,
+            instance,
+            cursor,
+            state,
+            now: process::now(),
+            row,
+            ending: None,
+            changed: false,
+            has_read_messages: false,
+        }
+    }
+
+    /// Gives an ended instance a cursor again, for `Event::RetryFailed`. `None` if it hasn't ended.
+    pub fn reopen(store: &'a Store, number: i64) -> Result<Option<Self>, Failure> {
+        // Looked at first, since the lock of a running instance must not be kept for a caller's transaction.
+        if ending::find(store, number).is_none() {
+            return Ok(None);
+        }
+        lock::own_number(store.anchor(), number, Wait::Yes);
+        let Some(ended) = ending::find(store, number) else { return Ok(None) };
+        let instance = Rc::new(instance::load(store, number)?);
+        if instance.stamp != store.stamp() {
+            return Err(Failure::new("55000", "the instance comes from another installation")
+                .with_hint("Run outlast.adopt()."));
+        }
+        let target = super::launch::target(instance.database.as_deref())?;
+        let mut cursor = Cursor::new(number, instance.owner.oid, target, None, process::now());
+        (cursor.records, cursor.started_at) = (ended.records, ended.started_at);
+        cursor.cancelled = ended.status == "cancelled";
+        ending::table(store).delete(&[ended.row]);
+        Ok(Some(Run::new(store, instance, cursor, State::decode(&ended.state)?, None)))
+    }
+
+    pub fn with_machine<T>(&self, body: impl FnOnce(&Machine, &State) -> T) -> T {
+        let storage = Blobs { store: self.store, instance: self.instance.number };
+        body(
+            &Machine { graph: &self.instance.graph, context: &self.instance.context, storage: &storage },
+            &self.state,
+        )
+    }
+
+    pub fn step(&self, task: TaskId) -> Step {
+        Step {
+            database: catalog::current_database(),
+            epoch: self.store.epoch().0,
+            instance: self.instance.number,
+            task: task.0,
+        }
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.ending.is_some()
+    }
+
+    /// Has `save` write the cursor even if no event is applied.
+    pub fn touch(&mut self) {
+        self.changed = true;
+    }
+
+    pub fn apply(&mut self, event: Event) {
+        let commands = self.transition(event);
+        self.carry_out(commands);
+    }
+
+    pub fn fail_task(&mut self, task: TaskId, failure: Failure) {
+        self.apply(Event::Finished { task, outcome: Err(failure), report: Report::default() });
+    }
+
+    fn transition(&mut self, event: Event) -> Vec<Command> {
+        let storage = Blobs { store: self.store, instance: self.instance.number };
+        let machine =
+            Machine { graph: &self.instance.graph, context: &self.instance.context, storage: &storage };
+        machine.apply(&mut self.state, event, self.now)
+    }
+
+    pub fn carry_out(&mut self, commands: Vec<Command>) {
+        self.changed = true;
+        for command in commands {
+            if let Err((task, failure)) = self.perform(command) {
+                // Through the inbox, so that a fan-out whose every item is refused still goes in batches.
+                let report = Report { not_sent: true, ..Report::default() };
+                inbox::post(
+                    self.store,
+                    self.instance.number,
+                    &Event::Finished { task, outcome: Err(failure), report },
+                );
+            }
+        }
+    }
+
+    /// Fails with the task that could not be started.
+    fn perform(&mut self, command: Command) -> Result<(), (TaskId, Failure)> {
+        let (store, number) = (self.store, self.instance.number);
+        match command {
+            Command::Send { task, call } => self.send(task, &call).map_err(|failure| (task, failure))?,
+            Command::StartChild { task, name, input } => {
+                xact::nested(|| self.start_child(task, &name, input)).map_err(|failure| (task, failure))?;
+            }
+            Command::Abandon { task, kind: TaskKind::Sql } => notices::interrupt(self.step(task)),
+            Command::Abandon { task, kind: TaskKind::Http } => delivery::abandon_step(store, number, task),
+            Command::Abandon { task, kind: TaskKind::Child } => self.cancel_child(task),
+            Command::Record(record) => {
+                self.cursor.records += 1;
+                journal::append(store, number, self.cursor.records, &self.instance.graph, &record);
+            }
+            Command::Cancelled { .. } => self.cursor.cancelled = true,
+            Command::Reopened => {}
+            Command::End(ending) => self.ending = Some(ending),
+        }
+        Ok(())
+    }
+
+    fn send(&self, task: TaskId, call: &HttpCall) -> Result<(), Failure> {
+        let (function, owner) = (
+            if matches!(call.body, HttpBody::Multipart(_)) { c"http_multipart" } else { c"http" },
+            &self.instance.owner,
+        );
+        if catalog::role(owner.oid).is_none() || !catalog::may_execute(owner.oid, "df", function) {
+            let message = format!(
+                "role \"{}\" does not have EXECUTE privilege on df.{}",
+                owner.name,
+                function.to_string_lossy()
+            );
+            return Err(Failure::new("42501", message)
+                .with_hint("Grant it with df.grant_usage(role, include_http => true)."));
+        }
+        delivery::enqueue_step(self.store, owner, self.instance.number, task, call)
+    }
+
+    fn start_child(&self, task: TaskId, name: &str, input: serde_json::Value) -> Result<(), Failure> {
+        let parent = &self.instance;
+        let depth = parent.parent.map_or(0, |grandparent| grandparent.depth) + 1;
+        if depth > MAX_CHILD_DEPTH {
+            return Err(Failure::new(
+                "54001",
+                format!("child workflows are nested more than {MAX_CHILD_DEPTH} deep"),
+            ));
+        }
+        let definition = definitions::resolve(self.store, &parent.owner, name, parent.pinned)?;
+        let launch = Launch {
+            label: Some(name.to_owned()),
+            database: parent.database.clone(),
+            input: Some(input),
+            parent: Some(Parent { instance: parent.number, task, depth }),
+            pinned: parent.pinned,
+            ..Launch::new(self.store, parent.owner.clone(), Source::Definition(definition))
+        };
+        launch.write(self.store)
+    }
+
+    fn cancel_child(&self, task: TaskId) {
+        let key: [&dyn crate::pg::ToDatum; 2] = [&self.instance.number, &(task.0 as i64)];
+        let child = instance::table(self.store)
+            .first(Scan::on(c"instance_parent", &key).live(true), |row| row.get("number"));
+        if let Some(child) = child {
+            inbox::post(
+                self.store,
+                child,
+                &Event::Cancel { reason: "its parent no longer waits for it".into() },
+            );
+        }
+    }
+
+    /// Applies what others have committed to the inbox.
+    ///
+    /// What this transaction posted is left for later: a step that cancels its own instance must first commit.
+    pub fn read_inbox(&mut self) -> Result<Progress, Failure> {
+        let (messages, more) = inbox::read(self.store, self.instance.number);
+        self.has_read_messages = false;
+        for message in messages.into_iter().filter(|message| !message.is_own) {
+            let event = match (message.event?, message.depends_on.map(xact::fate)) {
+                (_, Some(Fate::InProgress)) => return Ok(Progress::Behind),
+                (_, Some(Fate::Aborted)) => Event::Tick,
+                (Event::Finished { task, report, .. }, Some(Fate::Unknown)) => {
+                    let failure = Failure::new(
+                        "08007",
+                        "outcome unknown: the step may or may not have committed in its database",
+                    );
+                    Event::Finished { task, outcome: Err(failure), report }
+                }
+                (event, _) => event,
+            };
+            inbox::remove(self.store, message.row);
+            self.has_read_messages = true;
+            self.apply(event);
+        }
+        Ok(if more { Progress::Behind } else { Progress::Current })
+    }
+
+    /// Whether the latest `read_inbox` got anywhere.
+    pub fn has_read_messages(&self) -> bool {
+        self.has_read_messages
+    }
+
+    /// Starts the instance and fires its timers, if their time has come.
+    pub fn tick(&mut self) {
+        if self.has_ended() {
+            return;
+        }
+        if !self.state.is_started() && self.cursor.start_at.is_some_and(|at| at <= self.now) {
+            self.apply(Event::Start);
+        }
+        if self.state.next_wake().is_some_and(|at| at <= self.now) {
+            self.apply(Event::Tick);
+        }
+    }
+
+    pub fn catch_up(&mut self) -> Result<Progress, Failure> {
+        let progress = self.read_inbox()?;
+        if progress == Progress::Current {
+            self.tick();
+        }
+        Ok(progress)
+    }
+
+    pub fn save(mut self, handoff: Handoff) {
+        let (store, now) = (self.store, self.now);
+        if self.state.is_started() {
+            self.cursor.started_at.get_or_insert(now);
+        }
+        if let Some(ending) = self.ending.take() {
+            cursor::table(store).delete(self.row.as_slice());
+            return ending::write(store, &self.instance, &self.cursor, &self.state, ending, now);
+        }
+        let (cursor, state) = (&mut self.cursor, &self.state);
+        let place = cursor.ready_at;
+        if state.is_started() {
+            let keeps_place =
+                |at: &Micros| handoff == Handoff::Keep || (handoff == Handoff::Offer && now - at < TURN);
+            // Never earlier than before: an executor that dies gives the instance back at its old place.
+            let ready_at = place.filter(keeps_place).unwrap_or(now.max(place.unwrap_or(now)));
+            cursor.ready_at = (!state.sql_tasks().is_empty()).then_some(ready_at);
+            cursor.wake_at = state.next_wake();
+        } else if self.changed {
+            cursor.schedule_start(false, now);
+        }
+        if self.changed || cursor.ready_at != place {
+            (cursor.paused, cursor.undoing) = (state.is_paused(), state.is_undoing());
+            cursor.attempts.retain(|attempt| state.is_live(attempt.task));
+            cursor.state = Some(state.encode());
+            cursor.write(store, self.row, now);
+        }
+        cursor.announce(handoff != Handoff::Keep);
+    }
+}
+
+/// Drops the messages of an instance that will never read them.
+pub fn discard_messages(store: &Store, number: i64) {
+    if !instance::is_held(store, number) {
+        inbox::clear(store, number);
+        if ending::column(store, number, "status").as_deref() != Some("failed") {
+            blobs::clear_signals(store, number);
+        }
+    }
+}

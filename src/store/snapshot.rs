@@ -1,0 +1,54 @@
+//! An instance as it stands, for readers. It takes no lock.
+
+use outlast_engine::{Failure, Micros, Record, State};
+
+use super::cursor::{self, Cursor};
+use super::instance::{self, Instance};
+use super::{Store, ending, inbox, journal};
+
+pub struct Snapshot {
+    pub instance: Instance,
+    pub state: State,
+    /// `None` once it has ended.
+    pub cursor: Option<Cursor>,
+    pub updated_at: Micros,
+}
+
+/// The cursor is read first: an instance that ends in between is then seen by the second look. One that
+/// is reopened in between is seen by the third.
+fn locate<T>(store: &Store, number: i64, ended: impl Fn() -> Option<T>) -> Option<Result<Cursor, T>> {
+    let running = || cursor::find(store, number, false).map(|found| Ok(found.cursor));
+    running().or_else(|| ended().map(Err)).or_else(running)
+}
+
+pub fn status(store: &Store, number: i64) -> Option<String> {
+    // Before the cursor, into which a worker may be moving the cancel just now.
+    let cancelling = inbox::pending(store, number).cancel;
+    Some(match locate(store, number, || ending::column(store, number, "status"))? {
+        Err(status) => status,
+        Ok(cursor) if cursor.cancelled || cancelling => "cancelled".into(),
+        Ok(cursor) if cursor.started_at.is_some() => "running".into(),
+        Ok(_) => "pending".into(),
+    })
+}
+
+impl Snapshot {
+    /// `None` if there is no such instance, or the current role may not see it.
+    pub fn visible(store: &Store, id: &str) -> Result<Option<Snapshot>, Failure> {
+        instance::visible(store, id).map_or(Ok(None), |number| Snapshot::take(store, number))
+    }
+
+    pub fn take(store: &Store, number: i64) -> Result<Option<Snapshot>, Failure> {
+        let (state, updated_at, cursor) = match locate(store, number, || ending::find(store, number)) {
+            None => return Ok(None),
+            Some(Ok(mut cursor)) => (cursor.state.take(), cursor.updated_at, Some(cursor)),
+            Some(Err(ended)) => (Some(ended.state), ended.ended_at, None),
+        };
+        let state = state.as_deref().map(State::decode).transpose()?.unwrap_or_default();
+        Ok(Some(Snapshot { instance: instance::load(store, number)?, state, cursor, updated_at }))
+    }
+
+    pub fn records(&self, store: &Store) -> Result<Vec<Record>, Failure> {
+        Ok(journal::read(store, self.instance.number)?.into_iter().map(|(_, record)| record).collect())
+    }
+}

@@ -1,0 +1,261 @@
+//! A dispatcher: one database's timers, inbox, HTTP and housekeeping. It never runs a user's SQL, and
+//! holds no transaction while it waits.
+
+use outlast_engine::Failure;
+use outlast_roster::{DAWN, Duty, Job, NEVER, Oid, Position, SECOND, Ticket, Time};
+
+use super::Worker;
+use super::agenda::Agenda;
+use super::turns::{self, Turns};
+use crate::delivery::{self, Delivery, News};
+use crate::errand::{self, Errand};
+use crate::pg::xact::{self, Durability};
+use crate::pg::{guc, process, shmem};
+use crate::store::{Epoch, blobs, cursor, retention};
+use crate::{fault, settings};
+
+/// Errands served between looks at everything else.
+const ERRAND_BATCH: usize = 16;
+
+struct Dispatcher {
+    worker: Worker,
+    agenda: Agenda,
+    turns: Turns,
+    delivery: Delivery,
+    purged: Position,
+}
+
+pub fn run(ticket: Ticket, database: Oid) -> Result<(), Failure> {
+    // A database's owner can choose its settings, and this process is a superuser's.
+    for (name, value) in [
+        (c"search_path", c"pg_catalog, pg_temp"),
+        (c"statement_timeout", c"0"),
+        (c"lock_timeout", c"0"),
+        (c"TimeZone", c"UTC"),
+        (c"DateStyle", c"ISO, MDY"),
+    ] {
+        xact::engine(Durability::Deferred, || Ok(guc::pin(name, value)))?;
+    }
+    // Taken before the look: if the extension is created just after it, that announces itself anew.
+    let mut agenda = Agenda::new();
+    agenda.merge(shmem::roster(|roster| roster.take_duties(database)));
+    fault::point("dispatcher.capture");
+    let Some(epoch) = super::capture_epoch()? else {
+        let gone = || Failure::new("55OL0", "the pg_outlast extension was dropped");
+        while errand::serve(database, |_| Err(gone())) {}
+        shmem::roster(|roster| roster.vacate(database));
+        return Ok(());
+    };
+    let worker = Worker { ticket, job: Job::Dispatcher(database), epoch };
+    let mut dispatcher = Dispatcher {
+        worker,
+        agenda,
+        turns: Turns::new(),
+        delivery: Delivery::default(),
+        purged: Position::FIRST,
+    };
+    fault::point("dispatcher.publish");
+    shmem::roster(|roster| roster.publish(ticket, Some(epoch.0)));
+    fault::point("dispatcher.loop");
+    dispatcher.work()?;
+    dispatcher.hand_over();
+    Ok(())
+}
+
+impl Dispatcher {
+    fn work(&mut self) -> Result<(), Failure> {
+        let (ticket, job) = (self.worker.ticket, self.worker.job);
+        // A new dispatcher knows nothing of the queue of requests, and so reads it from the start.
+        self.agenda.add(Duty::Http, DAWN);
+        let mut worked_at = process::now();
+        loop {
+            let reloaded = process::attend();
+            let now = process::now();
+            let (announced, must_leave) =
+                shmem::roster(|roster| (roster.take_duties(job.home()), roster.must_leave(ticket, now)));
+            self.agenda.merge(announced);
+            if shmem::roster(|roster| roster.is_evicted(ticket)) {
+                return Err(Failure::new("57P01", "the dispatcher was evicted"));
+            }
+            let closed = super::closed_gate();
+            let leaving = must_leave || closed.is_some();
+            let prodded = self.serve_errands(closed);
+            let is_due = self.next_due() <= now;
+            if is_due || prodded {
+                worked_at = now;
+                process::report_activity(Some(c"dispatching"));
+            }
+            // Even one that must leave takes a turn, or under heavy contention none would ever finish anything.
+            if closed.is_none() {
+                self.attend_duties(prodded, reloaded, now)?;
+            }
+            self.deliver(reloaded, leaving, now)?;
+
+            let busy = self.delivery.is_busy();
+            if busy {
+                worked_at = now;
+            }
+            let leave_at = worked_at.min(now) + settings::idle_timeout();
+            let next = if closed.is_some() {
+                self.delivery.next_due().max(now + SECOND / 100)
+            } else {
+                self.next_due()
+            };
+            if !busy && (leaving || (now >= leave_at && next > now)) {
+                closed.inspect(|reason| super::stand_down(ticket, job, *reason));
+                return Ok(());
+            }
+            let has_time = next > process::now();
+            process::wake(shmem::roster(|roster| {
+                if !busy {
+                    roster.stop_lingering(ticket);
+                }
+                roster.unblock(job);
+                roster.set_idle(ticket, has_time && !busy)
+            }));
+            let statistics = process::report_statistics();
+            if has_time {
+                process::report_activity(None);
+                // A clock that is stepped forward brings timers due without waking anybody.
+                let timeout = process::until(next.min(if busy { NEVER } else { leave_at }).min(now + SECOND));
+                process::wait(statistics.map_or(timeout, |soon| soon.min(timeout)), self.delivery.socket());
+            }
+        }
+    }
+
+    fn next_due(&self) -> Time {
+        let turns = self.turns.next_due().max(self.agenda.rest_end(Duty::Timers));
+        let delivery = self.delivery.next_due().max(self.agenda.rest_end(Duty::Http));
+        self.agenda.next().min(turns).min(delivery)
+    }
+
+    fn hand_over(&mut self) {
+        for (duty, at) in self.turns.leftovers().into_iter().chain([(Duty::Http, self.delivery.next_due())]) {
+            self.agenda.add(duty, at);
+        }
+        // Nobody need be woken: the launcher hears of the exit.
+        shmem::roster(|roster| self.agenda.hand_over(roster, self.worker.job.home()));
+    }
+
+    /// Returns whether anybody asked for attention.
+    fn serve_errands(&mut self, closed: Option<outlast_roster::Reason>) -> bool {
+        if self.agenda.take(Duty::Errands) == NEVER {
+            return false;
+        }
+        let run = |errand| match closed {
+            Some(outlast_roster::Reason::ReadOnly) => Err(Failure::new("25006", "the database is read-only")),
+            _ => run_errand(self.worker.epoch, errand),
+        };
+        if (0..ERRAND_BATCH).all(|_| errand::serve(self.worker.job.home(), run)) {
+            self.agenda.add(Duty::Errands, DAWN);
+        }
+        true
+    }
+
+    fn attend_duties(&mut self, prodded: bool, reloaded: bool, now: Time) -> Result<(), Failure> {
+        if reloaded {
+            self.agenda.add(Duty::Retention, now);
+        }
+        for duty in [Duty::Survey, Duty::Refusals, Duty::Schedules, Duty::Queues, Duty::Retention] {
+            if self.agenda.is_due(duty, now) {
+                self.agenda.take(duty);
+                let outcome = self.perform(duty, now);
+                self.agenda.add(duty, *outcome.as_ref().unwrap_or(&now));
+                self.settle(duty, outcome.map(drop), now)?;
+            }
+        }
+        self.turns.lower(self.agenda.take(Duty::Inbox), self.agenda.take(Duty::Timers));
+        if (self.turns.next_due() <= now || (prodded && self.turns.next_due() != NEVER))
+            && self.agenda.is_rested(Duty::Timers, now)
+        {
+            let outcome = self.turns.run(&self.worker, prodded, now);
+            self.settle(Duty::Timers, outcome, now)?;
+        }
+        Ok(())
+    }
+
+    /// Returns when the duty is next due.
+    fn perform(&mut self, duty: Duty, now: Time) -> Result<Time, Failure> {
+        let worker = &self.worker;
+        match duty {
+            Duty::Survey => {
+                worker.transact(Durability::Deferred, |store| Ok(cursor::survey_lanes(store)))?;
+                for duty in [
+                    Duty::Inbox,
+                    Duty::Timers,
+                    Duty::Http,
+                    Duty::HttpCheck,
+                    Duty::Queues,
+                    Duty::Schedules,
+                    Duty::Retention,
+                ] {
+                    self.agenda.add(duty, DAWN);
+                }
+                self.purged = Position::FIRST;
+                Ok(NEVER)
+            }
+            Duty::Refusals => Ok(if turns::refuse(worker)? { now + SECOND / 200 } else { NEVER }),
+            Duty::Retention => {
+                let mut purged = self.purged;
+                let instances = worker
+                    .transact(Durability::Deferred, |store| Ok(retention::purge(store, &mut purged, now)))?;
+                self.purged = purged;
+                // Added first, so that trouble with responses doesn't keep instances from being purged.
+                self.agenda.add(duty, instances);
+                let next = instances
+                    .min(worker.transact(Durability::Deferred, |store| Ok(delivery::expire(store)))?);
+                // Rows that expire within a second of each other go together.
+                self.agenda.take(duty);
+                Ok(if next <= now { next } else { next.max(now + SECOND) })
+            }
+            _ => Ok(NEVER),
+        }
+    }
+
+    fn deliver(&mut self, reloaded: bool, draining: bool, now: Time) -> Result<(), Failure> {
+        if !self.agenda.is_rested(Duty::Http, now) && !self.delivery.is_busy() && !reloaded {
+            return Ok(());
+        }
+        let (due, deleted) = (self.agenda.take(Duty::Http), self.agenda.take(Duty::HttpCheck) != NEVER);
+        let outcome =
+            crate::pg::catch(|| self.delivery.turn(&self.worker, News { due, deleted, reloaded, draining }));
+        if outcome.is_err() {
+            self.agenda.add(Duty::Http, due);
+        }
+        self.settle(Duty::Http, outcome, now)
+    }
+
+    fn settle(&mut self, duty: Duty, outcome: Result<(), Failure>, now: Time) -> Result<(), Failure> {
+        let Err(failure) = outcome else {
+            self.agenda.succeeded(duty);
+            return Ok(());
+        };
+        self.agenda.failed(duty, now);
+        let doing = match duty {
+            Duty::Http => "send requests",
+            Duty::Retention => "delete old rows",
+            Duty::Schedules => "run schedules",
+            Duty::Queues => "admit queued instances",
+            _ => "look for work",
+        };
+        self.worker.tolerate(doing, failure)
+    }
+}
+
+fn run_errand(own: Epoch, errand: Errand) -> Result<serde_json::Value, Failure> {
+    fault::point("dispatcher.errand");
+    let answer = own.transact(Durability::Local, |store| {
+        Ok(match errand {
+            Errand::Start { epoch, launch } => serde_json::to_value(launch.write(&Epoch(epoch).lock()?)?),
+            Errand::Signal { epoch, instance, name, data } => {
+                serde_json::to_value(blobs::add_signal(&Epoch(epoch).lock()?, instance, &name, &data)?)
+            }
+            Errand::Take(take) => {
+                xact::commit_as(Durability::Deferred);
+                serde_json::to_value(take.serve(store)?)
+            }
+            Errand::Post(post) => serde_json::to_value(post.serve()?),
+        })
+    })?;
+    answer.map_err(|error| Failure::new("XX000", error.to_string()))
+}

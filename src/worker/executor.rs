@@ -1,0 +1,256 @@
+//! An executor: connected as one role, it runs that role's SQL steps.
+
+use std::time::Duration;
+
+use outlast_engine::{Event, Failure, Micros, Report, Value};
+use outlast_roster::{Job, LaneKey, MILLISECOND, Position, SECOND, Ticket};
+
+use super::assignment::{Assignment, Claimant};
+use super::local::Local;
+use super::remote::Remote;
+use crate::pg::xact::{self, Durability};
+use crate::pg::{guc, process, session, shmem, statement};
+use crate::{fault, settings, store};
+
+/// How long an executor stays with one instance before it goes to the back of the lane.
+const SLICE: Micros = 100 * MILLISECOND;
+/// Deadlocks and serialization failures are tried this many times.
+const CONFLICT_ATTEMPTS: u32 = 10;
+const TROUBLE_PAUSE: Micros = SECOND;
+
+/// Where an executor's steps come from, and where their outcomes go.
+pub trait Home {
+    fn take(&self, claimant: Claimant, from: Position) -> Result<Option<Assignment>, Failure>;
+
+    /// Records the step's outcome in the current transaction, and perhaps claims the next step.
+    fn checkpoint(
+        &self,
+        claimant: Claimant,
+        step: &Assignment,
+        event: Event,
+        yielding: bool,
+    ) -> Result<Verdict, Failure>;
+
+    fn committed(&self) {}
+}
+
+pub enum Verdict {
+    Recorded(Option<Assignment>),
+    /// The instance no longer wants the step, which must roll back.
+    Unwanted,
+}
+
+/// How far a step's transaction got, which says whose fault an error is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    Engine,
+    Statement,
+    Unwanted,
+    Commit,
+}
+
+struct Executor {
+    ticket: Ticket,
+    lane: LaneKey,
+    home: Box<dyn Home>,
+}
+
+pub fn run(ticket: Ticket, lane: LaneKey) -> Result<(), Failure> {
+    statement::prepare();
+    guc::pin(c"df.in_workflow", c"true");
+    fault::point("executor.capture");
+    let (home, epoch): (Box<dyn Home>, _) = match lane.home == lane.target {
+        true => {
+            let Some(epoch) = super::capture_epoch()? else { return abandon_lane(ticket) };
+            (Box::new(Local(epoch)), Some(epoch))
+        }
+        // It learns its epoch with each step.
+        false => (Box::new(Remote(lane.home)), None),
+    };
+    fault::point("executor.publish");
+    shmem::roster(|roster| roster.publish(ticket, epoch.map(|epoch| epoch.0)));
+    fault::point("executor.loop");
+    Executor { ticket, lane, home }.work()
+}
+
+/// The extension is gone, and the lane's work with it. A new epoch's offer lowers the floor, and survives.
+fn abandon_lane(ticket: Ticket) -> Result<(), Failure> {
+    shmem::roster(|roster| roster.begin_scan(ticket));
+    if super::capture_epoch()?.is_none() {
+        let now = process::now();
+        let _ = shmem::roster(|roster| roster.end_scan(ticket, &[], true, now));
+    }
+    Ok(())
+}
+
+impl Executor {
+    fn claimant(&self) -> Claimant {
+        Claimant {
+            ticket: self.ticket,
+            lane: self.lane,
+            standard_conforming_strings: guc::standard_conforming_strings(),
+        }
+    }
+
+    fn work(&self) -> Result<(), Failure> {
+        let (job, mut worked_at) = (Job::Executor(self.lane), process::now());
+        loop {
+            process::attend();
+            if let Some(reason) = super::closed_gate() {
+                super::stand_down(self.ticket, job, reason);
+                return Ok(());
+            }
+            let now = process::now();
+            let Some(from) = shmem::roster(|roster| {
+                (!roster.must_leave(self.ticket, now)).then(|| roster.begin_scan(self.ticket))
+            }) else {
+                return Ok(());
+            };
+            if let Some(from) = from {
+                self.visit(from)?;
+                process::report_statistics();
+                worked_at = process::now();
+                continue;
+            }
+            let leave_at = worked_at.min(now) + settings::idle_timeout();
+            if now >= leave_at {
+                return Ok(());
+            }
+            process::wake(shmem::roster(|roster| roster.launcher.filter(|_| roster.others_wait(self.lane))));
+            process::report_activity(None);
+            let timeout = process::until(leave_at);
+            process::wait(process::report_statistics().map_or(timeout, |soon| soon.min(timeout)), None);
+        }
+    }
+
+    fn visit(&self, from: Position) -> Result<(), Failure> {
+        let outcome = self.run_steps(from);
+        let now = process::now();
+        let unfinished = outcome.as_ref().is_ok_and(|finished| !finished);
+        let took_one =
+            shmem::roster(|roster| roster.slot(self.ticket).is_some_and(|slot| slot.visit.is_some()));
+        if let Err(failure) = outcome {
+            super::tolerate(self.ticket, "run a step", failure)?;
+            // The instance is passed over for now, so that one in trouble doesn't hold up the rest.
+            process::wake(shmem::roster(|roster| roster.put_off(self.ticket, now + TROUBLE_PAUSE)));
+            if !took_one {
+                process::wait(process::until(now + TROUBLE_PAUSE / 10), None);
+            }
+        }
+        process::wake(shmem::roster(|roster| {
+            roster.unblock(Job::Executor(self.lane));
+            roster.end_visit(self.ticket, unfinished, now)
+        }));
+        Ok(())
+    }
+
+    /// Runs one instance's consecutive steps. Returns false if the instance must be looked at again.
+    fn run_steps(&self, from: Position) -> Result<bool, Failure> {
+        let began = process::now();
+        let mut next = self.home.take(self.claimant(), from)?;
+        while let Some(step) = next {
+            shmem::roster(|roster| roster.settle_claim(self.ticket));
+            match self.run_step(&step, began)? {
+                Verdict::Recorded(following) => next = following,
+                Verdict::Unwanted => return Ok(false),
+            }
+            self.home.committed();
+            fault::point("executor.committed");
+        }
+        Ok(true)
+    }
+
+    fn run_step(&self, step: &Assignment, visit_began: Micros) -> Result<Verdict, Failure> {
+        let mut attempt = 1;
+        loop {
+            let mut report = Report {
+                started_at: Some(process::now()),
+                statement: Some(step.sql.clone()),
+                ..Report::default()
+            };
+            let mut stage = Stage::Engine;
+            let failure = match self.attempt(step, visit_began, &mut report, &mut stage) {
+                Ok(verdict) => return Ok(verdict),
+                Err(failure) => failure,
+            };
+            let interrupted = process::end_step() || stage == Stage::Unwanted;
+            // The abort undid most of what the step did to the session, but not its locks or its own commits.
+            xact::engine(Durability::Deferred, || {
+                session::reset();
+                Ok(())
+            })?;
+            if interrupted {
+                return Ok(Verdict::Unwanted);
+            }
+            let is_conflict = matches!(failure.sqlstate.as_str(), "40001" | "40P01");
+            if is_conflict && attempt < CONFLICT_ATTEMPTS && !report.self_committed {
+                pause_after_conflict(attempt);
+                attempt += 1;
+                continue;
+            }
+            // A full disk, an I/O error or a dropped extension is no fault of the step's, which stays runnable.
+            let is_ours = stage == Stage::Engine
+                && (failure.sqlstate.starts_with("58") || failure.sqlstate.starts_with("08"));
+            if is_ours || failure.sqlstate == "53100" || (stage == Stage::Engine && store::is_stale(&failure))
+            {
+                return Err(failure);
+            }
+            let failure =
+                Failure { message: format!("SQL execution failed: {}", failure.message), ..failure };
+            let event = Event::Finished { task: step.task, outcome: Err(failure), report };
+            fault::point("executor.failure");
+            return xact::engine(Durability::Configured, || {
+                self.home.checkpoint(self.claimant(), step, event, true)
+            });
+        }
+    }
+
+    /// The step's effect and its checkpoint, in one transaction.
+    fn attempt(
+        &self,
+        step: &Assignment,
+        visit_began: Micros,
+        report: &mut Report,
+        stage: &mut Stage,
+    ) -> Result<Verdict, Failure> {
+        let durability = if settings::is_pipelined() { Durability::Deferred } else { Durability::Configured };
+        xact::run(durability, || {
+            let transaction = statement::transaction_number();
+            process::begin_step(step.token);
+            fault::point("executor.execute");
+            *stage = Stage::Statement;
+            let rows = statement::run_step(&step.sql, settings::max_result_bytes());
+            report.self_committed = statement::transaction_number() != transaction;
+            let event =
+                Event::Finished { task: step.task, outcome: Ok(Value::Rows(rows?)), report: report.clone() };
+            *stage = Stage::Engine;
+            let interrupted = process::end_step();
+            if fault::is_armed("split_checkpoint") {
+                xact::split();
+            }
+            fault::point("executor.checkpoint");
+            let yielding = !(0..SLICE).contains(&(process::now() - visit_began));
+            let verdict = match interrupted {
+                true => Verdict::Unwanted,
+                false => xact::writable(|| {
+                    session::reset();
+                    self.home.checkpoint(self.claimant(), step, event, yielding)
+                })?,
+            };
+            if matches!(verdict, Verdict::Unwanted) {
+                *stage = Stage::Unwanted;
+                return Err(Failure::new("57014", "the step is no longer wanted"));
+            }
+            fault::point("executor.commit");
+            *stage = Stage::Commit;
+            Ok(verdict)
+        })
+    }
+}
+
+/// A random pause, so that the two sides of a conflict don't meet again.
+fn pause_after_conflict(attempt: u32) {
+    let [random] = process::random();
+    process::reset_latch();
+    process::wait(Duration::from_micros((u64::from(random) * 4) << attempt.min(7)), None);
+}

@@ -1,0 +1,161 @@
+//! The background processes, and the start and end that dispatchers and executors share.
+
+mod agenda;
+mod assignment;
+mod dispatcher;
+mod executor;
+pub mod launcher;
+mod local;
+pub mod remote;
+mod turns;
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashSet;
+use std::num::NonZeroU32;
+
+use outlast_engine::Failure;
+use outlast_roster::{Job, Reason, Ticket, Time};
+
+use crate::pg::bgworker::{self, Login};
+use crate::pg::error::{self, Level};
+use crate::pg::xact::{self, Durability};
+use crate::pg::{self, guc, process, shmem};
+use crate::store::{self, Epoch, Store};
+use crate::{fault, settings};
+
+thread_local! {
+    static TICKET: Cell<Option<Ticket>> = const { Cell::new(None) };
+    static IS_EXECUTOR: Cell<bool> = const { Cell::new(false) };
+    static LOGGED: RefCell<HashSet<String>> = RefCell::default();
+}
+
+/// A worker that is connected and knows which installation it serves.
+pub struct Worker {
+    pub ticket: Ticket,
+    pub job: Job,
+    pub epoch: Epoch,
+}
+
+/// Whether this process runs workflow steps.
+pub fn is_executor() -> bool {
+    IS_EXECUTOR.get()
+}
+
+pub fn main(ticket: Ticket) -> Result<(), Failure> {
+    // An error that gets this far ends the process, and the launcher starts another after a pause.
+    match pg::catch(|| serve(ticket)) {
+        // Not retiring has the launcher look again for everything that this worker knew of.
+        Err(_) if shmem::roster(|roster| roster.is_evicted(ticket)) => Ok(()),
+        Err(failure) if store::is_stale(&failure) => {
+            let now = process::now();
+            shmem::roster(|roster| roster.dismiss(ticket, now));
+            Ok(())
+        }
+        Err(failure) => Err(failure),
+        Ok(()) => {
+            fault::point("worker.retire");
+            let now = process::now();
+            shmem::roster(|roster| roster.retire(ticket, now));
+            Ok(())
+        }
+    }
+}
+
+fn serve(ticket: Ticket) -> Result<(), Failure> {
+    fault::point("worker.start");
+    let me = process::me();
+    TICKET.set(Some(ticket));
+    bgworker::at_exit(|| {
+        if let Some(ticket) = TICKET.get().filter(|_| !fault::is_armed("skip_exit_hook")) {
+            shmem::roster(|roster| roster.detach(ticket));
+        }
+    });
+    let Some(job) =
+        shmem::roster(|roster| roster.attach(ticket, me).inspect(|_| process::accept_interrupts(ticket)))
+    else {
+        return Ok(());
+    };
+    // These come before the connection, so that the role's and the database's settings override them.
+    guc::prefer(c"TimeZone", c"UTC");
+    guc::prefer(c"DateStyle", c"ISO, MDY");
+    match job {
+        Job::Dispatcher(database) => {
+            fault::point("dispatcher.connect");
+            bgworker::connect(Login::Superuser { database });
+            dispatcher::run(ticket, database)
+        }
+        Job::Executor(lane) => {
+            let role = NonZeroU32::new(lane.role)
+                .ok_or_else(|| Failure::new("42704", "an executor needs a role"))?;
+            fault::point("executor.connect");
+            bgworker::connect(Login::Role { database: lane.target, role });
+            IS_EXECUTOR.set(true);
+            executor::run(ticket, lane)
+        }
+    }
+}
+
+/// The installation in this database, if there is one.
+fn capture_epoch() -> Result<Option<Epoch>, Failure> {
+    xact::engine(Durability::Deferred, || Ok(Store::find().map(|store| store.epoch())))
+}
+
+/// Why nothing may be executed in this database just now, if so.
+fn closed_gate() -> Option<Reason> {
+    if !settings::ENABLED.get() || shmem::roster(|roster| roster.disabled) {
+        return Some(Reason::Disabled);
+    }
+    // A role that is read-only runs read-only steps. A server that is, is waiting for its administrator.
+    (guc::default_read_only() && !guc::is_set_for_role(c"default_transaction_read_only"))
+        .then_some(Reason::ReadOnly)
+}
+
+/// Keeps the launcher from starting another worker for `job` until something changes.
+fn stand_down(ticket: Ticket, job: Job, reason: Reason) {
+    let now = process::now();
+    // A worker that is being replaced has read settings that are out of date.
+    let current = |roster: &outlast_roster::Roster| {
+        roster.slot(ticket).is_some_and(|slot| slot.leave == outlast_roster::Leave::No)
+    };
+    let news = shmem::roster(|roster| current(roster) && roster.block(job, reason, now));
+    if news && reason == Reason::ReadOnly {
+        error::log("pg_outlast is holding its work while default_transaction_read_only is on");
+    }
+}
+
+impl Worker {
+    pub fn transact<T>(
+        &self,
+        durability: Durability,
+        body: impl FnOnce(&Store) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        self.epoch.transact(durability, body)
+    }
+
+    /// Lets a worker go on after `failure`, which is logged once. Gives the failure back if the worker
+    /// must leave because of it.
+    pub fn tolerate(&self, doing: &str, failure: Failure) -> Result<(), Failure> {
+        tolerate(self.ticket, doing, failure)
+    }
+
+    /// Whether the dispatcher may start requests now. If not, it asks again in a tenth of a second.
+    pub fn may_linger(&self, now: Time) -> bool {
+        shmem::roster(|roster| roster.may_linger(self.ticket, now))
+    }
+}
+
+fn tolerate(ticket: Ticket, doing: &str, failure: Failure) -> Result<(), Failure> {
+    const REMEMBERED: usize = 1000;
+    if store::is_stale(&failure) || shmem::roster(|roster| roster.is_evicted(ticket)) {
+        return Err(failure);
+    }
+    let message = format!("pg_outlast could not {doing}: {}", failure.message);
+    if LOGGED.with_borrow_mut(|logged| logged.len() < REMEMBERED && logged.insert(message.clone())) {
+        // The detail may quote somebody's data.
+        error::report(
+            Level::Warning,
+            &Failure::new(&failure.sqlstate, message).with_hint("It will try again."),
+        );
+    }
+    Ok(())
+}
