@@ -5,6 +5,7 @@ use serde_json::json;
 fn every_kind_of_node_runs() {
     let cluster = Cluster::start();
     cluster.create_role("app");
+    cluster.connect().execute("SELECT df.grant_usage('app')");
     let app = cluster.connect_as("app", "postgres");
     let first = |graph: &str| app.run(graph)["rows"][0].clone();
 

@@ -25,7 +25,7 @@ fn several_databases_are_served_at_once() {
 fn a_role_needs_the_grant() {
     let cluster = Cluster::start();
     let admin = cluster.connect();
-    admin.execute(format!("CREATE ROLE stranger LOGIN PASSWORD '{}'", cluster.password()));
+    cluster.create_role("stranger");
     let stranger = cluster.connect_as("stranger", "postgres");
     assert!(stranger.error("SELECT df.start('SELECT 1')").message.contains("permission denied for schema df"));
     admin.execute("SELECT df.grant_usage('stranger')");
