@@ -52,12 +52,24 @@ exec '{}/pg_config' "$@"
 }
 
 pub fn build(server: &Installation, profile: Profile) -> Result<()> {
-    let mut cargo = cargo_for("build", server, profile == Profile::Debug)?;
-    cargo.args(["--package", "pg_outlast"]);
-    if profile == Profile::Release {
-        cargo.args(["--release", "--locked"]);
+    let mut cargo = cargo_for_library("build", server, profile)?;
+    if profile == Profile::Debug {
+        return run(&mut cargo);
     }
-    run(&mut cargo)
+    run(cargo.args(["--release", "--locked"]))?;
+    ensure!(!has_fault_points(&library(profile))?, "the release build has fault points");
+    Ok(())
+}
+
+fn cargo_for_library(subcommand: &str, server: &Installation, profile: Profile) -> Result<Command> {
+    let mut cargo = cargo_for(subcommand, server, profile == Profile::Debug)?;
+    cargo.args(["--package", "pg_outlast"]);
+    Ok(cargo)
+}
+
+/// Looks for the name of the directory in which tests arm them.
+fn has_fault_points(library: &Path) -> Result<bool> {
+    Ok(String::from_utf8_lossy(&read(library)?).contains("outlast_faults"))
 }
 
 /// Where the latest build is, whichever PostgreSQL it was for.
@@ -119,10 +131,10 @@ pub fn installed_files(server: &Installation, root: &Path) -> Vec<PathBuf> {
 
 /// The files `sql/*.sql`, in name order.
 pub fn install_script() -> Result<Vec<u8>> {
-    let mut script = b"\\echo Use \"CREATE EXTENSION pg_outlast\" to load this file. \\quit\n".to_vec();
+    let mut script = Vec::new();
     for part in scripts_in("sql")? {
-        script.push(b'\n');
         script.extend(read(&part)?);
+        script.push(b'\n');
     }
     Ok(script)
 }
@@ -148,7 +160,24 @@ pub fn read(path: &Path) -> Result<Vec<u8>> {
 
 #[cfg(test)]
 mod tests {
+    use outlast_cluster::process;
+
     use super::*;
+
+    #[test]
+    fn the_release_build_has_no_fault_points() {
+        let server = Installation::chosen().unwrap();
+        let features = |profile| {
+            let mut tree = cargo_for_library("tree", &server, profile).unwrap();
+            process::output(tree.args(["--depth=0", "--format={f}"])).unwrap().trim().to_owned()
+        };
+        assert_eq!(features(Profile::Release), format!("pg{}", server.major));
+        assert!(features(Profile::Debug).contains("fault-points"));
+
+        // Every release build is also searched for them, in a way that must find the debug build's.
+        let staged = Stage::locate(server.major, Profile::Debug).unwrap().installation().unwrap();
+        assert!(has_fault_points(&staged.pkglibdir.join("pg_outlast.so")).unwrap());
+    }
 
     #[test]
     fn installing_replaces_older_versions_under_destdir_and_spares_other_extensions() {
