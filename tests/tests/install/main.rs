@@ -1,3 +1,5 @@
 //! What gets installed, and the throwaway clusters that every other test stands on.
 
 mod clusters;
+mod contents;
+mod upgrades;
