@@ -95,7 +95,7 @@ fn is_zero(text: &str) -> bool {
     text.parse() == Ok(0.0_f64) && !mantissa.any(|byte| matches!(byte, b'1'..=b'9'))
 }
 
-fn json_size(json: &Json) -> usize {
+pub(crate) fn json_size(json: &Json) -> usize {
     let mut pending = vec![json];
     let mut size = 0;
     while let Some(json) = pending.pop() {

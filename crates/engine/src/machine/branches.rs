@@ -50,6 +50,9 @@ impl Run<'_> {
         let results: Option<Vec<_>> =
             self.kids(id).map(|(_, kid)| Some(kid.exit()?.datum().clone())).collect();
         let Some(results) = results else { return self.halt(id) };
+        if !self.may_start() {
+            return;
+        }
         let bytes = results.iter().map(Datum::size).sum();
         if let Err(failure) = self.check_size("The result of the JOIN", bytes) {
             return self.raise(id, failure.at(node), None);
@@ -80,7 +83,10 @@ impl Run<'_> {
         }
         let exit = kid.exit().cloned();
         let unfinished = self.kids(id).find(|(_, kid)| kid.exit().is_none()).map(|(kid, _)| kid);
+        let has_failure = self.kids(id).any(|(_, kid)| kid.fault().is_some());
         match (unfinished, exit) {
+            // Something further out stopped a branch, and a break mustn't hide that.
+            (Some(_), _) if !has_failure => return false,
             (Some(kid), _) => self.drop_branch(id, kid, "another branch left the loop"),
             (None, Some(exit)) => self.merge_and_complete(id, exit),
             (None, None) => return false,

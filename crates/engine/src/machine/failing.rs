@@ -10,6 +10,9 @@ use super::undo_log::{Scope, Why};
 use super::{backoff, keys, waits};
 use crate::{Failure, Value};
 
+/// Of a failure's message, detail and hint, which every enclosing node's record repeats.
+const MAX_TEXT_BYTES: usize = 16 << 10;
+
 impl Run<'_> {
     /// Whether the thread may start nothing new.
     pub fn is_stopping(&self, id: ThreadId) -> bool {
@@ -54,7 +57,10 @@ impl Run<'_> {
     }
 
     pub fn fail_step(&mut self, place: Place, failure: Failure, origin: Option<NodeId>, report: Report) {
-        let failure = failure.at(place.node);
+        let mut failure = failure.at(place.node);
+        for text in [&mut failure.message].into_iter().chain(&mut failure.detail).chain(&mut failure.hint) {
+            text.truncate(text.floor_char_boundary(MAX_TEXT_BYTES));
+        }
         self.thread_mut(place.thread).at = At::Enter(place.node);
         self.record_failure(place, &failure, report);
         self.raise(place.thread, failure, origin);

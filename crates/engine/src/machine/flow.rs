@@ -25,11 +25,9 @@ impl Run<'_> {
         if is_task && self.state.is_paused() && !self.state.is_in_undo(id) {
             return;
         }
-        if self.starts_left == 0 {
-            self.state.deferred_at = Some(self.now);
+        if !self.may_start() {
             return;
         }
-        self.starts_left -= 1;
         self.forget_unneeded(id, node);
         if let Err(failure) = self.start_node(id, node) {
             self.fail_step(self.place(id, node, self.now), failure, None, Report::default());

@@ -1,7 +1,7 @@
 //! Starting a new instance at a node of another, as if it had got there by itself.
 
 use std::cmp::Ordering;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use outlast_graph::{Graph, Kind, NodeId};
 
@@ -119,6 +119,7 @@ impl Run<'_> {
         self.state.threads.insert(MAIN, Thread::default());
         let past = self.descend(source, target, &path);
         self.restore_names(source, &past);
+        self.inherit_records(source, &past);
         for thread in self.state.threads.values_mut().filter(|thread| thread.exit().is_none()) {
             thread.stop = Some(Stop::Halted);
         }
@@ -237,6 +238,17 @@ impl Run<'_> {
                 }
             }
         }
+    }
+
+    /// Copies each past node's latest record, for the fork's views and for forks of the fork.
+    fn inherit_records(&mut self, source: &Source<'_>, past: &Past) {
+        let mut seen = HashSet::new();
+        let is_past =
+            |record: &&Record| !record.undo && past.owner(self.graph, record.node, &record.path()).is_some();
+        let latest: Vec<_> =
+            source.records.iter().rev().filter(is_past).filter(|r| seen.insert(r.node)).collect();
+        let copies = latest.into_iter().rev().map(|record| Record { inherited: true, ..record.clone() });
+        self.commands.extend(copies.map(Command::Record));
     }
 
     fn recorded_result(&mut self, source: &Source<'_>, record: Option<&Record>) -> Datum {

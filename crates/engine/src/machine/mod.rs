@@ -24,6 +24,8 @@ mod replies;
 mod run;
 mod state;
 mod steps;
+#[cfg(test)]
+mod tests;
 mod thread;
 mod undo;
 mod undo_log;

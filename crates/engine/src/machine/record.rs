@@ -31,6 +31,9 @@ pub struct Record {
     /// The node ran again because it had been undone.
     #[serde(rename = "d", default, skip_serializing_if = "is_default")]
     pub redo: bool,
+    /// A copy from the instance that this one was forked from.
+    #[serde(rename = "i", default, skip_serializing_if = "is_default")]
+    pub inherited: bool,
     #[serde(rename = "r", default, skip_serializing_if = "is_default")]
     pub report: Report,
     /// Where the result was stored. A fork copies that, so that redoing a step updates every use of it.

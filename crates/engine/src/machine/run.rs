@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, VecDeque};
 
 use outlast_graph::{Graph, Kind, NodeId};
 
-use super::heap::{Heap, Key};
+use super::heap::{Datum, Heap, Key};
 use super::plan::Plan;
 use super::protocol::{Command, Context, Event, Report};
 use super::record::{self, Record, RecordOutcome};
@@ -14,7 +14,9 @@ use super::{Machine, repair};
 use crate::{Failure, Micros};
 
 /// How many nodes one event may start. The rest wait for a tick, so that no event holds a worker for long.
-const STARTS_PER_EVENT: u32 = 2_000;
+const STARTS_PER_EVENT: usize = 2_000;
+/// This many bytes of commands count as a start too, which bounds the memory that an event takes.
+const BYTES_PER_START: usize = 16 << 10;
 
 pub struct Run<'a> {
     pub graph: &'a Graph,
@@ -26,9 +28,9 @@ pub struct Run<'a> {
     pub commands: Vec<Command>,
     /// Tasks with later ids were made during this event, so the host hasn't heard of them.
     pub last_known_id: u64,
-    pub starts_left: u32,
     /// Whether there may be a waiter that hasn't looked for its signal.
     pub look_for_signals: bool,
+    starts_left: usize,
     ready: VecDeque<ThreadId>,
     /// Threads with a child that has settled.
     to_review: BTreeSet<ThreadId>,
@@ -105,10 +107,14 @@ impl<'a> Run<'a> {
 
     /// Does all that can be done now, and stores what must be kept.
     pub fn finish(mut self) -> Vec<Command> {
-        self.state.deferred_at = None;
-        let held_back =
-            self.state.threads.iter().filter(|(_, t)| t.is_active() && matches!(t.at, At::Enter(_)));
-        self.ready.extend(held_back.map(|(id, _)| id));
+        let was_deferred = self.state.deferred_at.take().is_some();
+        for (id, thread) in self.state.threads.iter().filter(|(_, thread)| thread.is_active()) {
+            match thread.at {
+                At::Enter(_) => self.ready.push_back(*id),
+                At::Branches if was_deferred => drop(self.to_review.insert(*id)),
+                _ => {}
+            }
+        }
         self.run_until_quiet();
         self.fire_timers();
         if self.heap.is_damaged() {
@@ -145,6 +151,19 @@ impl<'a> Run<'a> {
             (At::Branches, _) => self.review_branches(id),
             _ => {}
         }
+    }
+
+    /// Whether this event may do one more piece of work. If not, a tick is asked for.
+    pub fn may_start(&mut self) -> bool {
+        match self.starts_left.checked_sub(1) {
+            Some(left) => self.starts_left = left,
+            None => self.state.deferred_at = Some(self.now),
+        }
+        self.state.deferred_at.is_none()
+    }
+
+    pub fn count_bytes(&mut self, bytes: usize) {
+        self.starts_left = self.starts_left.saturating_sub(bytes / BYTES_PER_START);
     }
 
     pub fn wake(&mut self, id: ThreadId) {
@@ -196,13 +215,13 @@ impl<'a> Run<'a> {
 
     pub fn record_exit(&mut self, place: Place, exit: &Exit, report: Report) {
         let datum = Some(exit.datum()).filter(|_| !self.plan.facts(place.node).unrecorded);
+        self.count_bytes(datum.map_or(0, Datum::size));
         let value = datum.map(|datum| self.heap.value(datum));
         let outcome = match exit {
             Exit::Break(_) => RecordOutcome::Broke(value),
             _ => RecordOutcome::Completed(value),
         };
-        let record =
-            Record { key: datum.and_then(|datum| datum.key()), ..self.describe(place, outcome, report) };
+        let record = Record { key: datum.and_then(Datum::key), ..self.describe(place, outcome, report) };
         self.commands.push(Command::Record(record));
     }
 
@@ -231,6 +250,7 @@ impl<'a> Run<'a> {
             outcome,
             undo: matches!(role, Role::Undo(_)),
             redo: matches!(role, Role::Redo(_)),
+            inherited: false,
             report,
             key: None,
         }

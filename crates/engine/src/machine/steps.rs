@@ -8,7 +8,8 @@ use super::run::Run;
 use super::thread::{At, Data, Exit, Task, ThreadId};
 use super::{keys, replies};
 use crate::cron::Schedule;
-use crate::{Failure, Value, template};
+use crate::value::json_size;
+use crate::{Failure, HttpBody, HttpCall, Value, template};
 
 impl Run<'_> {
     pub fn start_step(&mut self, id: ThreadId, node: NodeId) -> Result<(), Failure> {
@@ -20,11 +21,13 @@ impl Run<'_> {
                 let path = self.thread(id).current_path();
                 let key = keys::idempotency_key(&self.context.seed, node, &path, self.generation(id));
                 let call = template::http(http, &self.visible(id), key)?;
+                self.count_bytes(request_bytes(&call));
                 let task = self.issue(id, node, TaskKind::Http);
                 self.commands.push(Command::Send { task, call });
             }
             Kind::Call { name, input } => {
                 let input = template::json(input.as_deref().unwrap_or("{}"), &self.visible(id))?;
+                self.count_bytes(json_size(&input));
                 let task = self.issue(id, node, TaskKind::Child);
                 self.commands.push(Command::StartChild { task, name: name.clone(), input });
             }
@@ -127,4 +130,13 @@ impl Run<'_> {
         Err(Failure::new("54000", format!("{what} would exceed the result size limit of {limit} bytes"))
             .with_hint("Have the steps return less, or give df.for_each keep_results => false."))
     }
+}
+
+fn request_bytes(call: &HttpCall) -> usize {
+    let body = match &call.body {
+        HttpBody::None => 0,
+        HttpBody::Bytes(bytes) => bytes.len(),
+        HttpBody::Multipart(parts) => parts.iter().map(|part| part.data.len()).sum(),
+    };
+    call.url.len() + call.headers.iter().map(|(_, value)| value.len()).sum::<usize>() + body
 }

@@ -2,6 +2,8 @@
 
 pub(crate) mod memory;
 mod script;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;

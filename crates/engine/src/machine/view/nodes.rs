@@ -6,6 +6,10 @@ use serde_json::{Value as Json, json};
 use crate::machine::thread::At;
 use crate::{Micros, Record, RecordOutcome, State, Value};
 
+/// A THEN repeats the result of its last step, and thousands may share one. Past this many bytes of such
+/// copies, the THENs further from the root show none.
+const MAX_REPEATED_BYTES: usize = 64 << 20;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct NodeView {
     pub id: NodeId,
@@ -46,9 +50,16 @@ pub fn nodes(graph: &Graph, instance_id: &str, state: &State, records: &[Record]
     let latest = latest_runs(graph, state, records);
     let mut views = Vec::with_capacity(graph.len());
     let mut pending = vec![(NodeId::ROOT, Surroundings::default())];
+    let mut repeated_bytes = 0;
     while let Some((id, around)) = pending.pop() {
         let run = latest[id.index()].as_ref();
-        let view = view(id, instance_id, run, &around);
+        let ending = run.and_then(|run| run.ending);
+        let shown = ending.filter(|record| record.node == id || repeated_bytes <= MAX_REPEATED_BYTES);
+        if let Some(record) = shown.filter(|record| record.node != id) {
+            repeated_bytes +=
+                record.result().map_or(0, Value::size) + record.failure().map_or(0, |f| f.message.len());
+        }
+        let view = view(id, instance_id, run, shown, &around);
         let children = graph.children(id);
         let mut inner = around;
         if matches!(view.inferred_status, "completed" | "failed") {
@@ -75,16 +86,22 @@ pub fn nodes(graph: &Graph, instance_id: &str, state: &State, records: &[Record]
     views
 }
 
-fn view(id: NodeId, instance_id: &str, run: Option<&Latest<'_>>, around: &Surroundings) -> NodeView {
+fn view(
+    id: NodeId,
+    instance_id: &str,
+    run: Option<&Latest<'_>>,
+    shown: Option<&Record>,
+    around: &Surroundings,
+) -> NodeView {
     let ending = run.and_then(|run| run.ending);
     let status = ending.map_or(if run.is_some() { "running" } else { "pending" }, Record::status);
     let is_stale = run.is_some_and(|run| !run.path.starts_with(&around.current));
     let inferred_from = around.finished_ancestor.filter(|_| ending.is_none() || is_stale);
-    let error = ending.and_then(Record::failure).map(|failure| failure.message.clone());
+    let error = shown.and_then(Record::failure).map(|failure| failure.message.clone());
     NodeView {
         id,
         status,
-        result: ending
+        result: shown
             .and_then(Record::result)
             .map(Value::to_json)
             .or_else(|| error.clone().map(Json::String)),

@@ -1,0 +1,263 @@
+//! One instance under test. Every event is followed by a reload of the state and a check of the invariants.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use outlast_graph::{Graph, NodeId};
+use serde_json::Value as Json;
+
+use super::audit::{Strict, audit};
+use super::graphs::SECOND;
+use crate::*;
+
+#[derive(Clone)]
+pub struct Open {
+    pub kind: TaskKind,
+    /// The statement, the request's body or the child's input.
+    pub text: String,
+    pub key: String,
+}
+
+pub struct Instance {
+    pub graph: Graph,
+    pub context: Context,
+    pub storage: Strict,
+    pub state: State,
+    pub now: Micros,
+    pub open: BTreeMap<TaskId, Open>,
+    pub records: Vec<Record>,
+    /// For each record: the event that made it, and whether a task was abandoned for it.
+    pub origins: Vec<(usize, bool)>,
+    pub abandoned: Vec<String>,
+    pub ending: Option<Ending>,
+    pub events: usize,
+    issued: BTreeSet<TaskId>,
+}
+
+pub fn context(input: Json) -> Context {
+    let (instance_id, variables) = ("0000abcd".to_owned(), BTreeMap::new());
+    Context {
+        instance_id,
+        label: None,
+        variables,
+        input: Some(input),
+        seed: [7; 16],
+        max_result_bytes: 16 << 20,
+    }
+}
+
+pub fn rows(cells: &[&str], changed: bool) -> Value {
+    let columns = vec![Column { name: "v".into(), sql_type: "text".into(), kind: ColumnKind::Text }];
+    Value::Rows(Rows {
+        columns,
+        rows: cells.iter().map(|cell| vec![Some((*cell).to_owned())]).collect(),
+        changed,
+    })
+}
+
+impl Instance {
+    pub fn new(graph: Graph, input: Json) -> Self {
+        let (storage, state, open, records, origins, abandoned, ending, issued) = Default::default();
+        let (context, now, events) = (context(input), 1_800_000_000 * SECOND, 0);
+        Self {
+            graph,
+            context,
+            storage,
+            state,
+            now,
+            open,
+            records,
+            origins,
+            abandoned,
+            ending,
+            events,
+            issued,
+        }
+    }
+
+    pub fn start(graph: &str) -> Self {
+        Self::start_with(graph, Json::Null)
+    }
+
+    pub fn start_with(graph: &str, input: Json) -> Self {
+        let mut instance = Self::new(Graph::parse(graph).unwrap(), input);
+        instance.apply(Event::Start);
+        instance
+    }
+
+    pub fn machine(&self) -> Machine<'_> {
+        Machine { graph: &self.graph, context: &self.context, storage: &self.storage }
+    }
+
+    pub fn apply(&mut self, event: Event) -> Vec<Command> {
+        let mut state = std::mem::take(&mut self.state);
+        let commands = self.machine().apply(&mut state, Event::decode(&event.encode()).unwrap(), self.now);
+        self.accept(&state, &commands);
+        commands
+    }
+
+    pub fn fork(&self, node: NodeId) -> Result<Self, Failure> {
+        let mut fork = Self::new(self.graph.clone(), self.context.input.clone().unwrap());
+        (fork.context.seed, fork.now) = ([8; 16], self.now);
+        let (state, commands) =
+            fork.machine().fork(&self.state, &self.storage.memory, &self.records, node, self.now)?;
+        fork.accept(&state, &commands);
+        Ok(fork)
+    }
+
+    fn accept(&mut self, state: &State, commands: &[Command]) {
+        self.events += 1;
+        self.state = State::decode(&state.encode()).unwrap();
+        assert_eq!(&self.state, state);
+        for (index, command) in commands.iter().enumerate() {
+            self.obey(command, index > 0 && matches!(commands[index - 1], Command::Abandon { .. }));
+        }
+        for task in state.sql_tasks() {
+            let text = self.machine().statement(state, task, true).unwrap();
+            match self.open.get(&task) {
+                Some(open) => assert_eq!(open.text, text),
+                None => self.issue(task, Open { kind: TaskKind::Sql, text, key: String::new() }),
+            }
+        }
+        assert!(self.open.keys().all(|task| state.is_live(*task)), "a task died without being abandoned");
+        assert_eq!(state.is_ended(), self.ending.is_some());
+        assert!(!state.is_ended() || (self.open.is_empty() && state.next_wake().is_none()));
+        if matches!(self.ending, Some(Ending::Completed(_))) && !state.has_failed_undo() {
+            self.storage.memory.values.take();
+        }
+        audit(state, &self.storage.memory);
+    }
+
+    fn obey(&mut self, command: &Command, follows_abandon: bool) {
+        match command {
+            Command::Send { task, call } => {
+                let open =
+                    Open { kind: TaskKind::Http, text: body_of(call), key: call.idempotency_key.clone() };
+                self.issue(*task, open);
+            }
+            Command::StartChild { task, input, .. } => {
+                self.issue(
+                    *task,
+                    Open { kind: TaskKind::Child, text: input.to_string(), key: String::new() },
+                );
+            }
+            Command::Abandon { task, kind } => {
+                let open = self.open.remove(task).expect("only an open task is abandoned");
+                assert_eq!(open.kind, *kind);
+                self.abandoned.push(open.text);
+            }
+            Command::Record(record) => {
+                assert_eq!(&Record::decode(&record.encode()).unwrap(), record);
+                self.records.push(record.clone());
+                self.origins.push((self.events, follows_abandon));
+            }
+            Command::End(ending) => {
+                assert!(!matches!(ending, Ending::Failed(failure) if failure.sqlstate == "XX001"));
+                assert_eq!(self.ending.replace(ending.clone()), None, "it ended twice");
+            }
+            Command::Reopened => assert!(self.ending.take().is_some()),
+            Command::Cancelled { .. } => {}
+        }
+    }
+
+    fn issue(&mut self, task: TaskId, open: Open) {
+        assert!(self.issued.insert(task), "{task:?} was issued twice");
+        assert!(!self.state.is_paused() || self.state.is_undoing(), "{task:?} was issued while paused");
+        self.open.insert(task, open);
+    }
+
+    pub fn finish_task(&mut self, task: TaskId, outcome: Result<Value, Failure>, report: Report) {
+        let statement = Some(self.open.remove(&task).unwrap().text);
+        self.apply(Event::Finished { task, outcome, report: Report { statement, ..report } });
+    }
+
+    /// Finishes the open task with this text, and returns its idempotency key.
+    #[track_caller]
+    pub fn finish(&mut self, text: &str, outcome: Result<Value, Failure>) -> String {
+        let Some((task, open)) = self.open.iter().find(|(_, open)| open.text == text) else {
+            panic!(
+                "no task is {text:?}; there are {:?}, and the ending is {:?}",
+                self.pending(),
+                self.ending
+            );
+        };
+        let key = open.key.clone();
+        self.finish_task(*task, outcome, Report::default());
+        key
+    }
+
+    #[track_caller]
+    pub fn ok(&mut self, text: &str, cell: &str) {
+        self.finish(text, Ok(rows(&[cell], false)));
+    }
+
+    /// Completes these tasks, checking that each is the only one open in its turn.
+    #[track_caller]
+    pub fn only(&mut self, texts: &[&str]) {
+        for text in texts {
+            assert_eq!(self.pending(), [*text]);
+            self.ok(text, text);
+        }
+    }
+
+    #[track_caller]
+    pub fn err(&mut self, text: &str) -> String {
+        self.finish(text, Err(Failure::new("22012", format!("{text} broke"))))
+    }
+
+    #[track_caller]
+    pub fn reply(&mut self, text: &str, status: u16) -> String {
+        self.finish(text, Ok(http_value(status, &[], b"the body", 1)))
+    }
+
+    pub fn pending(&self) -> Vec<&str> {
+        self.open.values().map(|open| open.text.as_str()).collect()
+    }
+
+    pub fn signal(&mut self, name: &str, data: Json) {
+        self.storage.memory.add_signal(name, data);
+        self.apply(Event::Tick);
+    }
+
+    pub fn cancel(&mut self) -> Vec<Command> {
+        self.apply(Event::Cancel { reason: "stop".into() })
+    }
+
+    /// Goes to the next wake, and returns how long that took.
+    #[track_caller]
+    pub fn wait(&mut self) -> Micros {
+        let waited = (self.state.next_wake().expect("nothing is due") - self.now).max(0);
+        self.now += waited;
+        self.apply(Event::Tick);
+        waited
+    }
+
+    #[track_caller]
+    pub fn result(&self) -> Json {
+        match &self.ending {
+            Some(Ending::Completed(value)) => value.to_json(),
+            other => panic!("not completed: {other:?}, with {:?} open", self.pending()),
+        }
+    }
+
+    #[track_caller]
+    pub fn failure(&self) -> &Failure {
+        match &self.ending {
+            Some(Ending::Failed(failure)) => failure,
+            other => panic!("not failed: {other:?}, with {:?} open", self.pending()),
+        }
+    }
+
+    /// The SQL node with this text.
+    pub fn node(&self, text: &str) -> NodeId {
+        let is_it =
+            |id: &NodeId| self.graph.node(*id).kind == outlast_graph::Kind::Sql { query: text.into() };
+        self.graph.ids().find(is_it).unwrap()
+    }
+}
+
+pub fn body_of(call: &HttpCall) -> String {
+    match &call.body {
+        HttpBody::Bytes(body) => String::from_utf8_lossy(body).into_owned(),
+        _ => String::new(),
+    }
+}

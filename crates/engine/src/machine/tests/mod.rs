@@ -1,0 +1,16 @@
+//! The machine's tests. They live in the crate so that they can audit storage against the state.
+
+mod audit;
+mod bounds;
+mod control;
+mod driver;
+mod failures;
+mod flow;
+mod generate;
+mod graphs;
+mod instance;
+mod properties;
+mod reference;
+mod repairs;
+mod undos;
+mod views;
