@@ -83,10 +83,10 @@ impl Run<'_> {
         }
         let exit = kid.exit().cloned();
         let unfinished = self.kids(id).find(|(_, kid)| kid.exit().is_none()).map(|(kid, _)| kid);
-        let has_failure = self.kids(id).any(|(_, kid)| kid.fault().is_some());
+        let had_failure = self.thread(id).frames.last().is_some_and(|frame| frame.closing);
         match (unfinished, exit) {
             // Something further out stopped a branch, and a break mustn't hide that.
-            (Some(_), _) if !has_failure => return false,
+            (Some(_), _) if !had_failure => return false,
             (Some(kid), _) => self.drop_branch(id, kid, "another branch left the loop"),
             (None, Some(exit)) => self.merge_and_complete(id, exit),
             (None, None) => return false,

@@ -85,6 +85,12 @@ fn a_break_is_substituted_and_passes_through_a_join() {
 }
 
 #[test]
+fn a_break_overrides_a_later_branchs_failure_and_the_waits_that_it_ended() {
+    let branches = [&*build::break_loop(Some("1")).unwrap(), &fail("no"), &sleep(9)];
+    assert_eq!(Instance::start(&repeat(&join(&branches), None)).result(), 1);
+}
+
+#[test]
 fn for_each_limits_concurrency_and_gives_results_in_input_order() {
     let mut run = Instance::start_with(&for_each("do $item", 2), json!([1, 2, 3]));
     assert_eq!(run.pending(), ["do 1", "do 2"]);
