@@ -7,7 +7,7 @@
 #
 # Make exports variables from its command line, so xtask reads them from the environment.
 
-GOALS := build install uninstall package demo test test-all lint
+GOALS := build install uninstall package demo test test-all bench lint
 
 .PHONY: $(GOALS)
 .NOTPARALLEL:

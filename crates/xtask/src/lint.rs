@@ -4,18 +4,19 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use outlast_cluster::{Installation, cache_dir, files};
+use outlast_cluster::{Installation, files};
 
 use crate::extension;
-use crate::shell::{self, run, say, succeeds};
+use crate::shell::{self, run, say};
 
-const PGSPOT_VERSION: &str = "0.9.4";
+const PGSPOT: &str = "pgspot==0.9.4";
 
 pub fn lint(server: &Installation) -> Result<()> {
     say("Checking the format");
     run(shell::cargo("fmt").args(["--all", "--check"]))?;
     say("Running pgspot");
     check_sql()?;
+    crate::bench::lint()?;
     for (fault_points, which) in [(true, "with"), (false, "without")] {
         say(format!("Running clippy {which} fault points"));
         let mut clippy = extension::cargo_for("clippy", server, fault_points)?;
@@ -32,7 +33,7 @@ fn check_sql() -> Result<()> {
     for (name, script) in scripts {
         let path = shell::target_dir().join(name);
         files::replace(&path, for_pgspot(str::from_utf8(&script)?).as_bytes(), 0o644)?;
-        let report = run(Command::new(pgspot()?).arg(&path));
+        let report = run(Command::new(crate::python::environment(&[PGSPOT])?.join("pgspot")).arg(&path));
         report.with_context(|| format!("pgspot objects to {}", path.display()))?;
     }
     Ok(())
@@ -61,24 +62,6 @@ fn for_pgspot(script: &str) -> String {
         previous = word;
     }
     adapted
-}
-
-fn pgspot() -> Result<PathBuf> {
-    let venv = cache_dir()?.join(format!("pgspot-{PGSPOT_VERSION}"));
-    let program = venv.join("bin/pgspot");
-    let _lock = files::lock(&venv.with_added_extension("lock"))?;
-    if !succeeds(Command::new(&program).arg("--version")) {
-        say(format!("Installing pgspot into {}", venv.display()));
-        run(Command::new("python3").args(["-m", "venv", "--clear"]).arg(&venv))?;
-        let mut pip = Command::new(venv.join("bin/pip"));
-        run(pip.args([
-            "install",
-            "--quiet",
-            "--disable-pip-version-check",
-            &format!("pgspot=={PGSPOT_VERSION}"),
-        ]))?;
-    }
-    Ok(program)
 }
 
 #[cfg(test)]

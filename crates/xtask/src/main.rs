@@ -1,10 +1,12 @@
 //! What the Makefile calls. To add a command, add a variant to [`Task`] and a module for it.
 
+mod bench;
 mod extension;
 mod install;
 mod install_check;
 mod lint;
 mod package;
+mod python;
 mod release;
 mod scratch;
 mod servers;
@@ -42,6 +44,11 @@ enum Task {
     Test(test::Options),
     /// Run every test on every supported PostgreSQL
     TestAll,
+    /// Measure the release build; name parts to run only those
+    Bench {
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
     /// Run rustfmt, clippy and pgspot
     Lint,
     /// Build the extension into this checkout's private copy of PostgreSQL, where the tests find it
@@ -80,6 +87,7 @@ fn perform(task: Task) -> Result<()> {
         Task::Demo { keep } => scratch::demo(keep),
         Task::Test(options) => test::test(&options),
         Task::TestAll => test::test_all(),
+        Task::Bench { arguments } => bench::bench(&arguments),
         Task::Lint => lint::lint(&system::prepare(Purpose::Lint)?),
         Task::Stage { release } => {
             let profile = if release { Profile::Release } else { Profile::Debug };

@@ -29,7 +29,7 @@ enum Probe {
 }
 
 /// Debian's name for each package, and how to tell that its contents are here by any means.
-const PACKAGES: [(Purpose, &str, Probe); 13] = [
+const PACKAGES: &[(Purpose, &str, Probe)] = &[
     (Purpose::Build, "build-essential", Probe::Program("cc")),
     (Purpose::Build, "pkg-config", Probe::Program("pkg-config")),
     (Purpose::Build, "clang", Probe::Program("clang")),
@@ -37,6 +37,7 @@ const PACKAGES: [(Purpose, &str, Probe); 13] = [
     (Purpose::Build, "libcurl4-openssl-dev", Probe::Library("libcurl")),
     (Purpose::Build, "libssl-dev", Probe::Library("openssl")),
     (Purpose::Build, "ca-certificates", Probe::DebianOnly),
+    (Purpose::Test, "curl", Probe::Program("curl")),
     (Purpose::Test, "nginx", Probe::Program("nginx")),
     (Purpose::Test, "chromium", Probe::Program("chromium")),
     (Purpose::Test, "chromium-driver", Probe::Program("chromedriver")),

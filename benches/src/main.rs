@@ -1,0 +1,59 @@
+//! `make bench`: each figure is a ratio to a floor that is measured beside it, on a real server.
+
+mod http;
+mod nginx;
+mod report;
+mod rig;
+mod sag;
+mod speed;
+
+use std::path::PathBuf;
+
+use clap::{Parser, ValueEnum};
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Part {
+    Steps,
+    Latency,
+    Caller,
+    Http,
+    Dbos,
+    Linear,
+    Million,
+    Requests,
+    Slow,
+    Snapshot,
+    Retention,
+}
+
+#[derive(Parser)]
+struct Options {
+    /// The parts to run; all by default
+    parts: Vec<Part>,
+    /// Each figure is the median of this many runs
+    #[arg(long, default_value_t = 3)]
+    runs: usize,
+    /// A Python that has DBOS installed
+    #[arg(long)]
+    python: Option<PathBuf>,
+}
+
+fn main() {
+    let Options { parts, runs, python } = Options::parse();
+    println!("| Measure | Floor | Measured | Ratio | Goal | Met |\n|---|---|---|---|---|---|");
+    for part in if parts.is_empty() { Part::value_variants() } else { &parts } {
+        match part {
+            Part::Steps => speed::steps(runs),
+            Part::Latency => speed::latency(runs),
+            Part::Caller => speed::caller(runs),
+            Part::Http => http::throughput(runs),
+            Part::Dbos => speed::dbos(python.as_deref().expect("the DBOS part needs --python"), runs),
+            Part::Linear => sag::linear(runs),
+            Part::Million => sag::million(runs),
+            Part::Requests => http::million(),
+            Part::Slow => http::slow(),
+            Part::Snapshot => sag::old_snapshot(),
+            Part::Retention => sag::retention(),
+        }
+    }
+}
