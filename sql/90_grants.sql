@@ -9,7 +9,9 @@ BEGIN ATOMIC
         (include_http, 'EXECUTE ON FUNCTION df.http, df.http_multipart'),
         (with_grant, 'EXECUTE ON FUNCTION df.grant_usage, df.revoke_usage')
     ) AS privileges (wanted, privilege)
-    WHERE wanted;
+    WHERE wanted
+    UNION ALL
+    SELECT net._usage(include_http, with_grant);
 END;
 COMMENT ON FUNCTION outlast._usage IS 'The privileges that df.grant_usage gives.';
 

@@ -25,6 +25,7 @@ fn load() {
     // pg_upgrade starts both clusters. Work done in either would be lost or repeated.
     if !pg::bgworker::is_binary_upgrade() {
         pg::utility::install();
+        pg::trigger_guard::install();
         pg::bgworker::register_launcher();
     }
 }

@@ -6,6 +6,7 @@ mod control;
 mod delegate;
 mod identity;
 mod inspect;
+mod net;
 mod variables;
 mod workers;
 

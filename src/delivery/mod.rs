@@ -1,22 +1,56 @@
 //! Sending HTTP requests, for `net` and for workflows alike.
+//!
+//! A request stays in its queue, untouched, until its outcome is recorded. Only this process knows that it
+//! is in flight, so a successor simply sends it again. Each turn takes what libcurl has finished, records it,
+//! claims requests for the slots that came free, and starts them once the WAL that made them is safe.
 
-use std::os::fd::RawFd;
+mod callback;
+mod claim;
+pub mod endpoints;
+mod expiry;
+mod flight;
+pub mod message;
+mod order;
+mod queue;
+pub mod responses;
+mod settings;
+mod settle;
+mod steps;
 
-use outlast_engine::{Failure, HttpCall, TaskId};
-use outlast_roster::{NEVER, Time};
+use std::cell::Cell;
+use std::collections::HashMap;
+use std::os::fd::{AsRawFd, RawFd};
 
-use crate::store::{Owner, Store};
+use outlast_engine::Failure;
+use outlast_http::{Client, Token};
+use outlast_roster::{DAWN, MILLISECOND, NEVER, SECOND, Time};
+
+pub use callback::Callback;
+use claim::{Backlog, Claim};
+pub use expiry::expire;
+use flight::{Ended, Fault, Flight};
+use queue::Access;
+pub use settings::{define_settings, max_request_bytes};
+pub use steps::{abandon_step, enqueue_step};
+
+use crate::fault;
+use crate::pg::wal::{self, Lsn};
+use crate::pg::xact::Durability;
+use crate::pg::{guc, process};
+use crate::store::Store;
 use crate::worker::Worker;
 
-pub fn define_settings() {}
+/// How soon to look again at something that is locked, or to ask again for leave to start requests.
+const PAUSE: Time = 100 * MILLISECOND;
 
-/// Queues a workflow's request in the transaction of the checkpoint that issues it.
-pub fn enqueue_step(_: &Store, _: &Owner, _instance: i64, _: TaskId, _: &HttpCall) -> Result<(), Failure> {
-    Err(Failure::new("0A000", "HTTP steps are not supported"))
+thread_local! {
+    static DELIVERING: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Withdraws a workflow's request, without waiting for any lock.
-pub fn abandon_step(_: &Store, _instance: i64, _: TaskId) {}
+/// Whether this process is the one that sends the requests.
+pub fn is_delivering() -> bool {
+    DELIVERING.get()
+}
 
 /// What the dispatcher passes on from the roster.
 pub struct News {
@@ -30,30 +64,208 @@ pub struct News {
 }
 
 #[derive(Default)]
-pub struct Delivery {}
+pub struct Delivery {
+    /// Made for the first request: many dispatchers never send one.
+    client: Option<Client>,
+    backlog: Backlog,
+    /// Claimed, and waiting for the standby to have `staged_for`.
+    staged: Vec<Claim>,
+    staged_for: Lsn,
+    staged_at: Time,
+    flying: HashMap<Token, Flight>,
+    ended: Vec<Ended>,
+    settle_at: Time,
+    /// Some of our requests may be gone from their queues.
+    doubtful: bool,
+    draining: bool,
+    /// Looking for work before then would be in vain, unless there is news.
+    quiet_until: Time,
+    failed_at: Option<Time>,
+}
 
 impl Delivery {
     /// Does what can be done without waiting.
-    pub fn turn(&mut self, _: &Worker, _: News) -> Result<(), Failure> {
+    pub fn turn(&mut self, worker: &Worker, news: News) -> Result<(), Failure> {
+        DELIVERING.set(true);
+        let now = process::now();
+        self.hear(&news, now);
+        self.collect();
+        if self.failed_at.is_some_and(|at| (at..at + SECOND).contains(&now)) {
+            return Ok(());
+        }
+        // Set first, since a failure may also leave here by unwinding.
+        self.failed_at = Some(now);
+        self.forget_deleted(worker, now)?;
+        if !self.ended.is_empty() && self.settle_at <= now {
+            self.settle(worker)?;
+        }
+        self.claim(worker)?;
+        self.start()?;
+        self.failed_at = None;
         Ok(())
     }
 
     /// Whether requests are in flight or outcomes unwritten, so that leaving would repeat them.
     pub fn is_busy(&self) -> bool {
-        false
+        !(self.staged.is_empty() && self.flying.is_empty() && self.ended.is_empty())
     }
 
     pub fn socket(&self) -> Option<RawFd> {
-        None
+        self.client.as_ref().map(Client::as_raw_fd)
     }
 
     /// When `turn` is next needed, whether by this dispatcher or a successor.
     pub fn next_due(&self) -> Time {
-        NEVER
+        let now = process::now();
+        let when = |condition: bool, at: Time| if condition { at } else { NEVER };
+        let may_claim = self.staged.is_empty() && !(self.draining && self.is_busy());
+        let own = [
+            when(may_claim, self.backlog.next_due(self.slots()).max(self.quiet_until)),
+            when(self.doubtful, self.quiet_until),
+            when(!self.ended.is_empty(), self.settle_at),
+            // Nothing tells us of a standby's progress, so look again after half the wait so far.
+            when(!self.staged.is_empty(), now + ((now - self.staged_at) / 2).clamp(MILLISECOND / 2, PAUSE)),
+        ];
+        let own = own.into_iter().fold(NEVER, Time::min).max(self.failed_at.map_or(DAWN, |at| at + SECOND));
+        let transfers = self.client.as_ref().and_then(Client::timeout);
+        own.min(transfers.map_or(NEVER, |timeout| now + timeout.as_micros() as Time))
+    }
+
+    fn slots(&self) -> usize {
+        self.client.as_ref().map_or(1, Client::slots)
+    }
+
+    fn hear(&mut self, news: &News, now: Time) {
+        self.draining = news.draining;
+        self.backlog.hear(news, now);
+        self.doubtful |= news.deleted && self.is_busy();
+        if let Some(client) = self.client.as_mut().filter(|_| news.reloaded) {
+            client.configure(settings::client_config());
+        }
+    }
+
+    fn collect(&mut self) {
+        for finished in self.client.iter_mut().flat_map(Client::drive) {
+            if let Some(flight) = self.flying.remove(&finished.token) {
+                self.ended.push(flight.end(finished.outcome.map_err(Fault::Attempt), finished.elapsed));
+                self.settle_at = DAWN;
+            }
+        }
+    }
+
+    /// Stops the requests that somebody has cancelled or deleted, which frees their slots.
+    fn forget_deleted(&mut self, worker: &Worker, now: Time) -> Result<(), Failure> {
+        if !self.doubtful {
+            return Ok(());
+        }
+        let ours: Vec<_> = self
+            .flying
+            .values()
+            .chain(self.staged.iter().map(|claim| &claim.flight))
+            .map(|flight| flight.ticket)
+            .collect();
+        let (gone, certain) = transact(worker, Durability::Deferred, |store, access| {
+            Ok((queue::missing(store, access, &ours), access.is_full()))
+        })?;
+        for (token, flight) in self.flying.extract_if(|_, flight| gone.contains(&flight.ticket)) {
+            self.client.iter_mut().for_each(|client| client.abort(token));
+            self.backlog.release(&flight);
+        }
+        for claim in self.staged.extract_if(.., |claim| gone.contains(&claim.flight.ticket)) {
+            self.backlog.release(&claim.flight);
+        }
+        self.doubtful = !certain;
+        if !certain {
+            self.quiet_until = now + PAUSE;
+        }
+        Ok(())
+    }
+
+    fn settle(&mut self, worker: &Worker) -> Result<(), Failure> {
+        // A commit that waited for a standby would stall every timer. If a failover undoes it, the
+        // request is sent again, and `start` sends nothing that follows from it meanwhile.
+        let settled =
+            transact(worker, Durability::Local, |store, access| settle::record(store, access, &self.ended))?;
+        fault::point("http.committed");
+        for ended in self.ended.extract_if(.., |ended| settled.done.contains(&ended.flight.ticket)) {
+            self.backlog.release(&ended.flight);
+        }
+        if settled.line_is_stuck {
+            self.backlog.look_again(process::now() + PAUSE);
+        }
+        self.settle_at = process::now() + PAUSE;
+        Ok(())
+    }
+
+    fn claim(&mut self, worker: &Worker) -> Result<(), Failure> {
+        let now = process::now();
+        if self.draining || !self.staged.is_empty() || self.backlog.next_due(self.slots()) > now {
+            return Ok(());
+        }
+        let mut claims = Vec::new();
+        let outcome = transact(worker, Durability::Deferred, |store, access| {
+            self.backlog.discover(store, access, now);
+            let wanted = self.backlog.has_ready_lane(self.slots(), now);
+            let allowed = wanted && worker.may_linger(now);
+            if allowed {
+                let slots = open(&mut self.client)?.slots();
+                self.backlog.claim(store, access, slots, &mut claims);
+            }
+            self.quiet_until = if access.is_full() && wanted == allowed { DAWN } else { now + PAUSE };
+            Ok(())
+        });
+        if let Err(failure) = outcome {
+            claims.iter().for_each(|claim| self.backlog.release(&claim.flight));
+            self.backlog.look_again(DAWN);
+            return Err(failure);
+        }
+        if !claims.is_empty() {
+            // A commit that we have seen may not have been flushed, if its session didn't ask for that.
+            (self.staged_for, self.staged_at, self.staged) = (wal::flush(), now, claims);
+        }
+        Ok(())
+    }
+
+    fn start(&mut self) -> Result<(), Failure> {
+        if self.draining {
+            for claim in self.staged.drain(..) {
+                self.backlog.put_back(&claim.flight);
+            }
+        }
+        if self.staged.is_empty() || !wal::is_replicated(self.staged_for) {
+            return Ok(());
+        }
+        fault::point("http.send");
+        let client = open(&mut self.client)?;
+        for Claim { flight, outgoing } in self.staged.drain(..) {
+            match outgoing.and_then(|outgoing| outgoing.seal(process::now())) {
+                Ok(request) => drop(self.flying.insert(client.start(request), flight)),
+                Err(failure) => {
+                    self.ended.push(flight.end(Err(Fault::Rejected(failure)), Default::default()));
+                    self.settle_at = DAWN;
+                }
+            }
+        }
+        self.collect();
+        fault::point("http.sent");
+        Ok(())
     }
 }
 
-/// Deletes a batch of expired responses. Returns when to come back.
-pub fn expire(_: &Store) -> Time {
-    NEVER
+fn open(client: &mut Option<Client>) -> Result<&mut Client, Failure> {
+    let opened = match client.take() {
+        Some(client) => client,
+        None => settings::new_client()?,
+    };
+    Ok(client.insert(opened))
+}
+
+/// Never waits for a table, and not long for anything else: timers and other requests would wait too.
+fn transact<T>(
+    worker: &Worker,
+    durability: Durability,
+    body: impl FnOnce(&Store, Access) -> Result<T, Failure>,
+) -> Result<T, Failure> {
+    worker
+        .transact(durability, |store| guc::with(&[(c"lock_timeout", c"1s")], || body(store, Access::take())))
 }

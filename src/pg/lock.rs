@@ -18,6 +18,12 @@ pub fn share_relation(relation: Oid) {
     unsafe { pg_sys::LockRelationOid(relation.into(), pg_sys::AccessShareLock as c_int) }
 }
 
+/// Takes the lock that writing needs, unless that would mean waiting.
+pub fn try_write_relation(relation: Oid) -> bool {
+    // SAFETY: locks by OID, whether or not the relation exists.
+    unsafe { pg_sys::ConditionalLockRelationOid(relation.into(), pg_sys::RowExclusiveLock as c_int) }
+}
+
 pub fn own_relation(relation: Oid) {
     // SAFETY: locks by OID, whether or not the relation exists.
     unsafe { pg_sys::LockRelationOid(relation.into(), pg_sys::AccessExclusiveLock as c_int) }

@@ -22,6 +22,7 @@ pub mod spi;
 pub mod statement;
 pub mod table;
 pub mod text;
+pub mod trigger_guard;
 pub mod utility;
 pub mod wal;
 pub mod xact;

@@ -15,6 +15,10 @@ const GREED: usize = 4;
 /// How much unused time a rate-limited lane may make up for, since timers fire late.
 const CATCH_UP: Micros = 5_000;
 pub const QUEUES: usize = 2;
+/// What the requests in flight may weigh together.
+const BYTE_BUDGET: usize = 16 << 20;
+/// A request this small is not weighed: the number of slots bounds what such requests hold.
+const SMALL: usize = 16 << 10;
 
 /// A place in a queue, which is read in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -44,6 +48,9 @@ pub struct Limits {
 struct Lane {
     unread: [Option<Position>; QUEUES],
     in_flight: usize,
+    bytes: usize,
+    /// Its next request is too large to load until another finishes.
+    stalled: bool,
     limits: Limits,
     not_before: Micros,
     last_served: u64,
@@ -58,7 +65,7 @@ impl Lane {
     fn room(&self, free: usize) -> usize {
         let fair = (GREED * (free + 1)).saturating_sub(self.in_flight) / (GREED + 1);
         let own = self.limits.concurrency.map_or(free, |limit| limit.saturating_sub(self.in_flight));
-        fair.min(own).min(free)
+        if self.stalled { 0 } else { fair.min(own).min(free) }
     }
 
     fn allowance(&self, free: usize, now: Micros) -> usize {
@@ -78,16 +85,13 @@ impl Lane {
 pub struct Lanes {
     lanes: HashMap<Rc<str>, Lane>,
     in_flight: usize,
+    bytes: usize,
     turns: u64,
 }
 
 impl Lanes {
     pub fn is_full(&self) -> bool {
         self.lanes.len() >= MAX_LANES
-    }
-
-    pub fn has_work(&self) -> bool {
-        self.lanes.values().any(Lane::has_work)
     }
 
     fn lane(&mut self, name: &str) -> &mut Lane {
@@ -125,10 +129,13 @@ impl Lanes {
         lane.not_before = lane.not_before.max(until);
     }
 
-    /// Forgets every pause and limit, so that they are read afresh.
-    pub fn forget_limits(&mut self) {
+    /// Forgets every limit, and every pause that lasts beyond `horizon`, so that they are read afresh.
+    pub fn forget_limits(&mut self, horizon: Micros) {
         for lane in self.lanes.values_mut() {
-            (lane.limits, lane.not_before) = (Limits::default(), 0);
+            lane.limits = Limits::default();
+            if lane.not_before > horizon {
+                lane.not_before = 0;
+            }
         }
     }
 
@@ -148,22 +155,32 @@ impl Lanes {
         self.lanes.get(name).map_or(0, |lane| lane.allowance(free, now).min(free.div_ceil(rivals.max(1))))
     }
 
-    /// Takes a slot. Returns when a rate-limited lane may next start one.
-    pub fn started(&mut self, name: &str, now: Micros) -> Option<Micros> {
-        self.in_flight += 1;
-        self.turns += 1;
-        let turn = self.turns;
+    /// Takes a slot for a request of this size, unless it must wait for memory. A lane gets no more bytes
+    /// than it leaves, except for its first request, which may be of any size.
+    #[must_use]
+    pub fn start(&mut self, name: &str, bytes: usize, now: Micros) -> bool {
+        let (weight, left, turn) = (weight(bytes), BYTE_BUDGET.saturating_sub(self.bytes), self.turns + 1);
         let lane = self.lane(name);
-        lane.in_flight += 1;
-        lane.last_served = turn;
-        lane.not_before = lane.paced_from(now) + lane.limits.spacing?;
-        Some(lane.not_before)
+        lane.stalled = weight > 0 && lane.bytes + weight > left && (lane.bytes > 0 || left == 0);
+        if lane.stalled {
+            return false;
+        }
+        (lane.in_flight, lane.bytes, lane.last_served) = (lane.in_flight + 1, lane.bytes + weight, turn);
+        if let Some(spacing) = lane.limits.spacing {
+            lane.not_before = lane.paced_from(now) + spacing;
+        }
+        (self.in_flight, self.bytes, self.turns) = (self.in_flight + 1, self.bytes + weight, turn);
+        true
     }
 
-    pub fn finished(&mut self, name: &str) {
-        if let Some(lane) = self.lanes.get_mut(name).filter(|lane| lane.in_flight > 0) {
-            lane.in_flight -= 1;
-            self.in_flight -= 1;
+    /// Gives back what `start` took.
+    pub fn finish(&mut self, name: &str, bytes: usize) {
+        let weight = weight(bytes);
+        let lane = self.lane(name);
+        (lane.in_flight, lane.bytes) = (lane.in_flight - 1, lane.bytes - weight);
+        (self.in_flight, self.bytes) = (self.in_flight - 1, self.bytes - weight);
+        if weight > 0 {
+            self.lanes.values_mut().for_each(|lane| lane.stalled = false);
         }
     }
 
@@ -176,4 +193,8 @@ impl Lanes {
             .map(|lane| lane.not_before)
             .min()
     }
+}
+
+fn weight(bytes: usize) -> usize {
+    if bytes > SMALL { bytes } else { 0 }
 }

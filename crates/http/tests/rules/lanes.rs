@@ -17,7 +17,7 @@ fn fill(lanes: &mut Lanes, slots: usize, now: i64) -> Vec<String> {
         }
         for (index, name) in ready.iter().enumerate() {
             for _ in 0..lanes.allowance(name, slots, ready.len() - index, now) {
-                lanes.started(name, now);
+                assert!(lanes.start(name, 0, now));
                 started.push(name.to_string());
             }
         }
@@ -33,7 +33,7 @@ fn dead_hosts_leave_slots_for_a_newcomer() {
     });
     assert_eq!(taken, [160, 32, 7, 1]);
     assert_eq!(lanes.next_ready(200), None);
-    lanes.finished("a");
+    lanes.finish("a", 0);
     assert_eq!(fill(&mut lanes, 200, NOW), ["d"]);
 }
 
@@ -46,7 +46,7 @@ fn one_slot_goes_round_the_lanes() {
     let mut served: Vec<_> = (0..6)
         .map(|_| {
             let name = fill(&mut lanes, 1, NOW).remove(0);
-            lanes.finished(&name);
+            lanes.finish(&name, 0);
             name
         })
         .collect();
@@ -72,4 +72,17 @@ fn a_pause_and_a_concurrency_limit_hold_a_lane_back() {
     lanes.pause("e", NOW + SECOND);
     assert_eq!((fill(&mut lanes, 200, NOW).len(), lanes.next_ready(200)), (0, Some(NOW + SECOND)));
     assert_eq!(fill(&mut lanes, 200, NOW + SECOND).len(), 3);
+}
+
+#[test]
+fn one_lanes_large_requests_leave_memory_for_anothers() {
+    const MB: usize = 1 << 20;
+    let mut lanes = Lanes::default();
+    backlog(&mut lanes, "dead");
+    assert_eq!((0..100).take_while(|_| lanes.start("dead", MB, NOW)).count(), 8);
+    assert_eq!(lanes.next_ready(200), None);
+    assert!(lanes.start("huge", 60 * MB, NOW));
+    assert!(!lanes.start("large", MB, NOW) && lanes.start("small", 100, NOW));
+    lanes.finish("huge", 60 * MB);
+    assert!(lanes.start("large", MB, NOW));
 }

@@ -1,0 +1,114 @@
+//! Cancelling and resending requests, and pg_net's controls for its worker.
+
+use std::time::{Duration, Instant};
+
+use outlast_engine::Failure;
+use outlast_roster::{DAWN, Duty, Job};
+
+use super::Caller;
+use crate::delivery::responses::{self, Pending};
+use crate::pg::{Call, Reply, Timestamp, catalog, process, shmem, wal, xact};
+use crate::store::Store;
+use crate::{delivery, notices, settings};
+
+crate::export!(net_http_cancel, net_http_redeliver, net_queue_changed, net_wake);
+crate::export!(net_check_worker_is_up, net_wait_until_running, net_worker_restart);
+
+fn net_http_cancel(call: &Call) -> Result<Reply, Failure> {
+    let store = Store::open()?;
+    xact::require_writable(c"net.http_cancel()");
+    let (id, caller) = (call.required::<i64>(0, "request_id"), Caller::current(&store));
+    // A held request has an owner that means nothing here, so it can only be deleted.
+    let sql = "SELECT id, owner, owner_name, options, attempts_made, attempts, order_key FROM net.http_request_queue
+               WHERE id = $1 AND stamp = $2 AND (owner = $3 OR $4) FOR UPDATE";
+    let pending =
+        store.query(sql, &[&id, &caller.stamp, &caller.role, &caller.is_admin], Pending::read).pop();
+    call.reply(pending.map(|pending| responses::cancel(&store, pending)).transpose()?.is_some())
+}
+
+fn net_http_redeliver(call: &Call) -> Result<Reply, Failure> {
+    let store = Store::open()?;
+    xact::require_writable(c"net.http_redeliver()");
+    let (id, caller) = (call.required::<i64>(0, "request_id"), Caller::current(&store));
+    let sql = "WITH letter AS (
+                   DELETE FROM net.http_dead_letters WHERE id = $1 AND stamp = $2 AND (owner = $3 OR $4) RETURNING *
+               ), forgotten AS (
+                   DELETE FROM net._http_response WHERE id = $1 AND owner = ANY (ARRAY(SELECT owner FROM letter))
+               )
+               INSERT INTO net.http_request_queue (id, method, url, headers, body, timeout_milliseconds,
+                   attempts, idempotency_key, order_key, options, owner, owner_name, stamp)
+               SELECT id, method, url, headers, body, timeout_milliseconds,
+                   attempts, idempotency_key, order_key, options, owner, owner_name, stamp FROM letter";
+    call.reply(store.execute(sql, &[&id, &caller.stamp, &caller.role, &caller.is_admin]) > 0)
+}
+
+/// Called by the queue's statement trigger, with the operation and the start of the transaction.
+fn net_queue_changed(call: &Call) -> Result<Reply, Failure> {
+    shmem::require()?;
+    match call.required::<String>(0, "operation").as_str() {
+        "INSERT" => notices::duty(Duty::Http, call.required::<Timestamp>(1, "since").0),
+        _ if delivery::is_delivering() => {}
+        operation => {
+            if operation == "UPDATE" {
+                notices::duty(Duty::Http, DAWN);
+            }
+            notices::duty(Duty::HttpCheck, DAWN);
+            (0..shmem::CHANNELS as i64).for_each(notices::ended);
+        }
+    }
+    call.void()
+}
+
+fn net_wake(call: &Call) -> Result<Reply, Failure> {
+    shmem::require()?;
+    if !wal::in_recovery() {
+        notices::duty(Duty::Http, DAWN);
+    }
+    call.void()
+}
+
+/// Why a request made now would not be sent, if it wouldn't. An idle database needs no worker to be up.
+fn obstacle() -> Option<String> {
+    let database = catalog::current_database();
+    let (launcher, block) = shmem::roster(|roster| {
+        (roster.launcher, roster.database(database).and_then(|entry| entry.block.reason))
+    });
+    if wal::in_recovery() {
+        Some("The server is in recovery.".to_owned())
+    } else if !settings::ENABLED.get() {
+        Some("outlast.enabled is off.".to_owned())
+    } else if !launcher.is_some_and(process::is_alive) {
+        Some("The launcher is not running.".to_owned())
+    } else {
+        block.map(|reason| format!("This database's dispatcher is held back: {reason:?}."))
+    }
+}
+
+fn net_check_worker_is_up(call: &Call) -> Result<Reply, Failure> {
+    shmem::require()?;
+    match obstacle() {
+        Some(why) => Err(Failure::new("55000", "the pg_outlast background worker is not up")
+            .with_detail(why)
+            .with_hint("See outlast.health().")),
+        None => call.void(),
+    }
+}
+
+fn net_wait_until_running(call: &Call) -> Result<Reply, Failure> {
+    shmem::require()?;
+    // Nothing announces that an obstacle has gone.
+    while shmem::wait_for(0, Instant::now() + Duration::from_millis(50), || {
+        obstacle().is_none().then_some(())
+    })
+    .is_none()
+    {}
+    call.void()
+}
+
+fn net_worker_restart(call: &Call) -> Result<Reply, Failure> {
+    shmem::require()?;
+    process::reload_configuration();
+    let dispatcher = Job::Dispatcher(catalog::current_database());
+    process::wake(shmem::roster(|roster| roster.replace(|job| job == dispatcher)));
+    call.reply(true)
+}

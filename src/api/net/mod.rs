@@ -1,0 +1,44 @@
+//! Schema `net`.
+
+mod manage;
+mod options;
+mod send;
+mod urls;
+mod wait;
+
+use std::ffi::CStr;
+
+use outlast_engine::Failure;
+
+use crate::pg::table::Table;
+use crate::pg::{Oid, catalog};
+use crate::store::Store;
+
+fn table(name: &'static CStr) -> Result<Table, Failure> {
+    let schema =
+        catalog::schema("net").ok_or_else(|| Failure::new("3F000", "schema \"net\" does not exist"))?;
+    Ok(Table { schema, name })
+}
+
+/// Whose requests the current user may see and act on. The tables' policies say the same.
+struct Caller {
+    role: Oid,
+    stamp: i64,
+    is_admin: bool,
+}
+
+impl Caller {
+    fn current(store: &Store) -> Self {
+        let role = catalog::current_user();
+        Self { role, stamp: store.stamp(), is_admin: catalog::may_execute(role, "net", c"grant_usage") }
+    }
+
+    /// An OID from another installation may be anybody's here.
+    fn may_see(&self, owner: Oid, stamp: i64) -> bool {
+        self.is_admin || (owner, stamp) == (self.role, self.stamp)
+    }
+}
+
+fn bad_argument(message: impl Into<String>) -> Failure {
+    Failure::new("22023", message)
+}

@@ -1,0 +1,206 @@
+//! The functions that make a request.
+
+use outlast_engine::Failure;
+use outlast_http::url::{self, Target};
+use outlast_http::{Invalid, MAX_HEADER_BYTES, check_headers, check_method, find_header, text};
+use outlast_roster::Duty;
+use serde_json::value::RawValue;
+
+use super::options::Extras;
+use super::{bad_argument, table};
+use crate::delivery::endpoints::Directory;
+use crate::delivery::message::{self, DEFAULT_TIMEOUT, invalid};
+use crate::notices;
+use crate::pg::{Call, Jsonb, Reply, Timestamp, catalog, process, xact};
+use crate::store::{Owner, Store};
+
+crate::export!(net_http_get, net_http_post, net_http_delete, net_http_request);
+
+const JSON: &str = "application/json";
+
+struct Draft {
+    method: String,
+    url: Option<String>,
+    params: Option<Jsonb>,
+    headers: Option<Jsonb>,
+    body: Option<Vec<u8>>,
+    /// Added unless the headers have one.
+    content_type: Option<&'static str>,
+    only_json: bool,
+    timeout: Option<i32>,
+}
+
+impl Draft {
+    /// From the places of `url`, `params`, `headers` and `timeout_milliseconds` among the arguments.
+    fn new(call: &Call, method: &str, [url, params, headers, timeout]: [usize; 4]) -> Self {
+        Self {
+            method: method.to_ascii_uppercase(),
+            url: call.optional(url),
+            params: call.optional(params),
+            headers: call.optional(headers),
+            body: None,
+            content_type: None,
+            only_json: false,
+            timeout: call.optional(timeout),
+        }
+    }
+}
+
+fn json_body(call: &Call, index: usize) -> Option<Vec<u8>> {
+    call.optional::<Jsonb>(index).map(|json| json.0.into_bytes())
+}
+
+fn net_http_get(call: &Call) -> Result<Reply, Failure> {
+    submit(call, Draft::new(call, "GET", [0, 1, 2, 3]), None)
+}
+
+fn net_http_post(call: &Call) -> Result<Reply, Failure> {
+    submit(
+        call,
+        Draft {
+            body: json_body(call, 1),
+            content_type: Some(JSON),
+            only_json: true,
+            ..Draft::new(call, "POST", [0, 2, 3, 4])
+        },
+        None,
+    )
+}
+
+fn net_http_delete(call: &Call) -> Result<Reply, Failure> {
+    let body = json_body(call, 4);
+    submit(
+        call,
+        Draft { content_type: body.as_ref().map(|_| JSON), body, ..Draft::new(call, "DELETE", [0, 1, 2, 3]) },
+        None,
+    )
+}
+
+fn net_http_request(call: &Call) -> Result<Reply, Failure> {
+    let bodies = [
+        (json_body(call, 4), JSON),
+        (call.optional::<String>(5).map(String::into_bytes), "text/plain; charset=utf-8"),
+        (call.optional(6).as_ref().map(form).transpose()?, "application/x-www-form-urlencoded"),
+        (call.optional(7), "application/octet-stream"),
+    ];
+    let mut given = bodies.into_iter().filter_map(|(body, kind)| Some((body?, kind)));
+    let (body, content_type) = given.next().unzip();
+    if given.next().is_some() {
+        return Err(bad_argument("only one of body, text_body, form_body and binary_body may be given"));
+    }
+    let method: String = call.required(0, "method");
+    check_method(&method).map_err(invalid)?;
+    submit(call, Draft { body, content_type, ..Draft::new(call, &method, [1, 2, 3, 8]) }, Some(9))
+}
+
+fn form(fields: &Jsonb) -> Result<Vec<u8>, Failure> {
+    let mut pairs = Vec::new();
+    let mut bytes = 0;
+    for (name, value) in message::members("form_body", Some(fields))? {
+        let values: Vec<&RawValue> = serde_json::from_str(value.get()).unwrap_or_else(|_| vec![value]);
+        for pair in
+            values.into_iter().filter_map(message::text_of).map(|value| url::encode_pair(&name, &value))
+        {
+            // A long name is repeated for each of its values, so the form can far outgrow its JSON.
+            bytes += pair.len();
+            message::check_body_size(bytes)?;
+            pairs.push(pair);
+        }
+    }
+    Ok(pairs.join("&").into_bytes())
+}
+
+/// The headers as they are stored: as given, with a `Content-Type` if one is called for.
+fn headers(draft: &Draft) -> Result<Option<Jsonb>, Failure> {
+    // JSON may spell a byte in six. The queue's own constraint is looser still.
+    if draft.headers.as_ref().is_some_and(|json| json.0.len() > 6 * MAX_HEADER_BYTES) {
+        return Err(invalid(Invalid::TooLarge { what: "the request's header", limit: MAX_HEADER_BYTES }));
+    }
+    let mut pairs = message::pairs("headers", draft.headers.as_ref())?;
+    let given = find_header(&pairs, "Content-Type");
+    if draft.only_json && given.is_some_and(|given| !text::is_json(given)) {
+        return Err(bad_argument(format!("Content-Type header must be \"{JSON}\""))
+            .with_hint("net.http_request sends other kinds of body."));
+    }
+    let added = draft.content_type.filter(|_| given.is_none());
+    pairs.extend(added.map(|kind| ("Content-Type".to_owned(), kind.to_owned())));
+    check_headers(&pairs).map_err(invalid)?;
+    Ok(added
+        .map(|_| Jsonb(serde_json::Value::from_iter(pairs).to_string()))
+        .or_else(|| draft.headers.clone()))
+}
+
+/// `extras` is the place of the first of `net.http_request`'s options.
+fn submit(call: &Call, draft: Draft, extras: Option<usize>) -> Result<Reply, Failure> {
+    let store = Store::open()?;
+    xact::require_writable(c"an HTTP request");
+    let owner = Owner::current()?;
+    let Some(text) = &draft.url else {
+        return Err(Failure::new(
+            "23502",
+            "null value in column \"url\" of relation \"http_request_queue\" violates not-null constraint",
+        ));
+    };
+    let params = message::pairs("params", draft.params.as_ref())?;
+    let params: Vec<_> = params.iter().map(|(name, value)| url::encode_pair(name, value)).collect();
+    let (url, target) = url::with_params(text, &params).map_err(invalid)?;
+    if let Target::Endpoint { server, path } = &target {
+        Directory::default().open(&store, server, owner.oid)?.0.url(path).map_err(invalid)?;
+    }
+    let headers = headers(&draft)?;
+    message::check_body_size(draft.body.as_ref().map_or(0, Vec::len))?;
+    let timeout = Some(draft.timeout.unwrap_or(DEFAULT_TIMEOUT))
+        .filter(|timeout| *timeout > 0)
+        .ok_or(Invalid::Timeout)
+        .map_err(invalid)?;
+    let extras =
+        extras.map(|first| Extras::read(call, first, &store, &owner)).transpose()?.unwrap_or_default();
+
+    let queue = table(c"http_request_queue")?;
+    let id = catalog::next_value(queue.schema, c"http_request_queue_id_seq");
+    if let Some(earlier) =
+        extras.options.dedup_key.as_deref().and_then(|key| reserve(&store, &owner, key, id))
+    {
+        return call.reply(earlier);
+    }
+    let due = process::now().max(extras.not_before);
+    queue.insert(&[
+        ("id", &id),
+        ("method", &draft.method),
+        ("url", &url),
+        ("headers", &headers),
+        ("body", &draft.body),
+        ("timeout_milliseconds", &timeout),
+        ("due", &Timestamp(due)),
+        ("attempts_made", &0),
+        ("idempotency_key", &uuid()),
+        ("order_key", &extras.order_key),
+        ("options", &extras.options.to_column()),
+        ("lane", &target.lane()),
+        ("owner", &owner.oid),
+        ("owner_name", &owner.name),
+        ("stamp", &store.stamp()),
+    ]);
+    notices::duty(Duty::Http, due);
+    call.reply(id)
+}
+
+/// Gives `key` to request `id`, or returns the request that has it. Waits for a rival's transaction.
+fn reserve(store: &Store, owner: &Owner, key: &str, id: i64) -> Option<i64> {
+    let take = "INSERT INTO outlast.request_key (owner_name, key, request_id) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";
+    let find = "SELECT request_id FROM outlast.request_key WHERE owner_name = $1 AND key = $2";
+    // The key may expire between the two statements.
+    while store.execute(take, &[&owner.name, &key, &id]) == 0 {
+        if let Some(earlier) = store.value(find, &[&owner.name, &key]) {
+            return Some(earlier);
+        }
+    }
+    None
+}
+
+/// Version 4, as `gen_random_uuid` makes for rows that are inserted directly.
+fn uuid() -> String {
+    let bits = u128::from_ne_bytes(process::random()) & !(0xf << 76 | 0x3 << 62) | (0x4 << 76 | 0x2 << 62);
+    let hex = format!("{bits:032x}");
+    [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
+}

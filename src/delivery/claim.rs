@@ -1,0 +1,212 @@
+//! Finding the requests that are due, and choosing those to send.
+//!
+//! Each queue is read once in order of due time, to learn which lanes have work. Each lane is then read from
+//! its own place, as it gets slots. Neither reading starts over unless a commit says that it wrote something
+//! earlier, so dead rows that an old snapshot keeps are not passed again.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use outlast_engine::Failure;
+use outlast_http::lanes::{Lanes, Position, QUEUES};
+use outlast_http::url::endpoint_of_lane;
+use outlast_roster::{DAWN, NEVER, Time};
+
+use super::endpoints::{self, Directory};
+use super::flight::{Flight, Ticket};
+use super::message::{Message, Outgoing};
+use super::order::{self, Turn};
+use super::queue::{self, Access, Queue};
+use super::{News, PAUSE, settings};
+use crate::pg::process;
+use crate::pg::spi::Row;
+use crate::store::Store;
+
+const DISCOVERY_BATCH: usize = 2000;
+/// Rows read beyond those wanted, since some may be in flight already.
+const READ_AHEAD: usize = 16;
+
+pub struct Claim {
+    pub flight: Flight,
+    pub outgoing: Result<Outgoing, Failure>,
+}
+
+#[derive(Default)]
+pub struct Backlog {
+    /// For each queue, the first request that no lane has been told of.
+    undiscovered: [Option<Position>; QUEUES],
+    lanes: Lanes,
+    claimed: BTreeSet<Ticket>,
+    /// When to read everything again, because something was passed over.
+    revisit_at: Option<Time>,
+    /// Whether the requests that wait their turn are known to have somebody ahead of them.
+    lines_checked: bool,
+    lines_checked_at: Time,
+}
+
+impl Backlog {
+    pub fn hear(&mut self, news: &News, now: Time) {
+        if news.due == DAWN {
+            self.lanes.forget_limits(now + endpoints::REMEMBERED_SPACING);
+        }
+        if news.due != NEVER {
+            Queue::ALL.into_iter().for_each(|queue| self.rewind(queue, Position::first_at(news.due)));
+        }
+        self.lines_checked &= !news.deleted;
+    }
+
+    pub fn look_again(&mut self, at: Time) {
+        self.revisit_at = Some(self.revisit_at.map_or(at, |known| known.min(at)));
+    }
+
+    pub fn next_due(&self, slots: usize) -> Time {
+        if settings::batch_size() == 0 {
+            return NEVER;
+        }
+        let discoveries =
+            self.undiscovered.iter().flatten().map(|from| from.due).filter(|_| !self.lanes.is_full());
+        let lines = (!self.lines_checked).then_some(self.lines_checked_at + PAUSE);
+        discoveries
+            .chain(self.lanes.next_ready(slots))
+            .chain(self.revisit_at)
+            .chain(lines)
+            .fold(NEVER, Time::min)
+    }
+
+    pub fn release(&mut self, flight: &Flight) {
+        self.claimed.remove(&flight.ticket);
+        self.lanes.finish(&flight.lane, flight.bytes);
+    }
+
+    pub fn put_back(&mut self, flight: &Flight) {
+        self.release(flight);
+        self.rewind(flight.ticket.queue, flight.ticket.at);
+    }
+
+    fn rewind(&mut self, queue: Queue, to: Position) {
+        let from = &mut self.undiscovered[queue as usize];
+        *from = Some(from.map_or(to, |from| from.min(to)));
+    }
+
+    pub fn discover(&mut self, store: &Store, access: Access, now: Time) {
+        if self.revisit_at.take_if(|at| *at <= now).is_some() {
+            Queue::ALL.into_iter().for_each(|queue| self.rewind(queue, Position::first_at(DAWN)));
+            self.lines_checked = false;
+        }
+        if !self.lines_checked && access.is_full() && now >= self.lines_checked_at + PAUSE {
+            (self.lines_checked, self.lines_checked_at) = (order::advance_all(store), now);
+        }
+        for queue in access.queues() {
+            let Some(from) =
+                self.undiscovered[queue as usize].filter(|from| from.due <= now && !self.lanes.is_full())
+            else {
+                continue;
+            };
+            let found = queue.due(store, from, now, DISCOVERY_BATCH);
+            for (at, lane) in
+                found.iter().filter(|(at, _)| !self.claimed.contains(&Ticket { queue, at: *at }))
+            {
+                self.lanes.found(lane, queue as usize, *at);
+            }
+            self.undiscovered[queue as usize] = match found.get(DISCOVERY_BATCH - 1) {
+                Some((last, _)) => Some(last.next()),
+                None => queue.first_after(store, now),
+            };
+        }
+    }
+
+    pub fn has_ready_lane(&self, slots: usize, now: Time) -> bool {
+        self.lanes.next_ready(slots).is_some_and(|at| at <= now)
+    }
+
+    /// Adds to `claims` as it goes, so that after an error the caller knows which slots to give back.
+    pub fn claim(&mut self, store: &Store, access: Access, slots: usize, claims: &mut Vec<Claim>) {
+        let now = process::now();
+        let ready = self.lanes.ready(slots, now);
+        let mut directory = Directory::default();
+        for (served, lane) in ready.iter().enumerate() {
+            let endpoint = endpoint_of_lane(lane);
+            let pace = endpoint.as_deref().map(|server| directory.pace(store, server)).unwrap_or_default();
+            self.lanes.set_limits(lane, pace.limits);
+            self.lanes.pause(lane, pace.not_before);
+            let before = claims.len();
+            for (queue, from) in self.lanes.unread(lane) {
+                let queue = Queue::ALL[queue];
+                let wanted = self.lanes.allowance(lane, slots, ready.len() - served, now);
+                if wanted > 0 && access.allows(queue) {
+                    self.read(store, Reading { queue, lane, from, wanted, now }, &mut directory, claims);
+                }
+            }
+            if let Some(server) = endpoint.filter(|_| claims.len() > before) {
+                endpoints::note_attempt(store, &server, pace.limits, now);
+            }
+        }
+    }
+
+    fn read(&mut self, store: &Store, reading: Reading, directory: &mut Directory, claims: &mut Vec<Claim>) {
+        let Reading { queue, lane, from, wanted, now } = reading;
+        let (limit, enough) = (wanted + READ_AHEAD, claims.len() + wanted);
+        let (mut next, mut stop) = (from, None);
+        let rows = queue.read_lane(store, lane, from, limit, |row| {
+            let at = queue::position(row);
+            if stop.is_none()
+                && (at.due > now
+                    || claims.len() >= enough
+                    || !self.consider(store, &reading, row, directory, claims))
+            {
+                stop = Some(at);
+            }
+            next = at.next();
+        });
+        let rest = stop.or((rows == limit).then_some(next));
+        // Discovery may have passed it already, if the clock was set back.
+        if let Some(later) = stop.filter(|at| at.due > now) {
+            self.rewind(queue, later);
+        }
+        self.lanes.read_to(lane, queue as usize, rest.filter(|at| at.due <= now));
+    }
+
+    /// Claims the row or passes over it. False if the lane must wait here.
+    fn consider(
+        &mut self,
+        store: &Store,
+        reading: &Reading,
+        row: &Row,
+        directory: &mut Directory,
+        claims: &mut Vec<Claim>,
+    ) -> bool {
+        let ticket = Ticket { queue: reading.queue, at: queue::position(row) };
+        if self.claimed.contains(&ticket) {
+            return true;
+        }
+        match row.get::<Option<String>>("order_key").map(|key| order::take_turn(store, &key, ticket.at.id)) {
+            None | Some(Turn::Now) => {}
+            Some(Turn::Waiting) => return true,
+            Some(Turn::Locked) => {
+                self.look_again(reading.now + 10 * PAUSE);
+                return true;
+            }
+        }
+        let message = Message::read(reading.queue, row);
+        let bytes = message.as_ref().map_or(0, |message| message.size(row));
+        if !self.lanes.start(reading.lane, bytes, reading.now) {
+            return false;
+        }
+        self.claimed.insert(ticket);
+        let flight = Flight { ticket, lane: Rc::clone(reading.lane), bytes };
+        // Listed before anything can raise, or its slot would never be given back.
+        claims.push(Claim { flight, outgoing: Err(Failure::new("XX000", "")) });
+        let last = claims.len() - 1;
+        claims[last].outgoing = message.and_then(|message| message.load(store, row, directory));
+        true
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Reading<'a> {
+    queue: Queue,
+    lane: &'a Rc<str>,
+    from: Position,
+    wanted: usize,
+    now: Time,
+}

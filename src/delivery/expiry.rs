@@ -1,0 +1,92 @@
+//! Deleting responses, deduplication keys and notes of refusals once `pg_net.ttl` has passed.
+
+use std::cell::Cell;
+
+use outlast_roster::{DAWN, NEVER, SECOND, Time};
+
+use super::queue::Access;
+use super::settings;
+use super::settle::{is_passing, warn_once};
+use crate::pg::datum::Array;
+use crate::pg::{self, Timestamp, guc, process, xact};
+use crate::store::Store;
+
+const BATCH: i64 = 2000;
+/// How often a sweep begins at the very start, for rows that were committed late or were locked.
+const RESTART_EVERY: Time = 60 * SECOND;
+
+thread_local! {
+    /// How far the responses have been swept, and when that sweep began at the start. Always beginning
+    /// there would pass every dead row that an old snapshot keeps.
+    static SWEPT: Cell<(Time, Time)> = const { Cell::new((DAWN, 0)) };
+}
+
+/// Deletes a batch of what has expired. Returns when to come back.
+pub fn expire(store: &Store) -> Time {
+    let now = process::now();
+    if !Access::take().is_full() {
+        return now + SECOND;
+    }
+    let ttl = settings::ttl(store);
+    store.execute("SET CONSTRAINTS ALL IMMEDIATE", &[]);
+    let (responses, restart_at) = guc::with(&[(c"lock_timeout", c"1s")], || responses(store, now - ttl, now));
+    let oldest = responses.into_iter().chain(notes(store, now - ttl, now)).min();
+    oldest.map_or(NEVER, |oldest| oldest.saturating_add(ttl)).min(restart_at)
+}
+
+/// Returns the time from which the oldest remaining response counts, and when to sweep from the start.
+fn responses(store: &Store, cutoff: Time, now: Time) -> (Option<Time>, Time) {
+    let (from, began) = Some(SWEPT.get())
+        .filter(|(_, began)| (*began..*began + RESTART_EVERY).contains(&now))
+        .unwrap_or((DAWN, now));
+    let sql = "SELECT ctid::text AS place, coalesce(spared_at, created) AS since, spared_at IS NOT NULL AS spared FROM net._http_response
+               WHERE coalesce(spared_at, created) BETWEEN $1 AND $2 ORDER BY coalesce(spared_at, created) LIMIT $3 FOR UPDATE SKIP LOCKED";
+    let rows: Vec<(String, Timestamp, bool)> =
+        store.query(sql, &[&Timestamp(from), &Timestamp(cutoff), &BATCH], |row| {
+            (row.get("place"), row.get("since"), row.get("spared"))
+        });
+    delete(store, &rows, now);
+    let reached = rows.get(BATCH as usize - 1).map_or(cutoff, |(_, since, _)| since.0);
+    // An empty sweep passed nothing worth remembering.
+    SWEPT.set((if rows.is_empty() { from } else { reached }, began));
+    let sql = "SELECT min(coalesce(spared_at, created)) FROM net._http_response WHERE coalesce(spared_at, created) >= $1";
+    let oldest = store.value::<Timestamp>(sql, &[&Timestamp(reached)]);
+    (oldest.map(|oldest| oldest.0), if from == DAWN { NEVER } else { began + RESTART_EVERY })
+}
+
+/// Halves a batch until the rows that can't be deleted are found. Each of those is spared for another TTL.
+fn delete(store: &Store, rows: &[(String, Timestamp, bool)], now: Time) {
+    let places = Array(rows.iter().map(|(place, ..)| place).collect());
+    let outcome = xact::nested(|| {
+        Ok(store.execute("DELETE FROM net._http_response WHERE ctid = ANY ($1::tid[])", &[&places]))
+    });
+    match (outcome, rows) {
+        (Ok(_), _) => {}
+        (Err(failure), _) if is_passing(&failure) || rows.is_empty() => pg::raise(failure),
+        (Err(failure), [(_, _, spared)]) => {
+            if !spared {
+                warn_once("delete an expired response", &failure);
+            }
+            let sql = "UPDATE net._http_response SET spared_at = $2 WHERE ctid = ANY ($1::tid[])";
+            guc::with(&[(c"session_replication_role", c"replica")], || {
+                store.execute(sql, &[&places, &Timestamp(now + SECOND)])
+            });
+        }
+        (Err(_), _) => rows.chunks(rows.len().div_ceil(2)).for_each(|half| delete(store, half, now)),
+    }
+}
+
+/// Returns the time from which the oldest remaining key or refusal counts.
+fn notes(store: &Store, cutoff: Time, now: Time) -> Option<Time> {
+    let keys = "WITH old AS MATERIALIZED (
+                    SELECT ctid AS place, (SELECT true FROM net.http_request_queue WHERE id = request_id) AS queued
+                    FROM outlast.request_key WHERE kept_since <= $1 ORDER BY kept_since LIMIT $3
+                ), renewed AS (
+                    UPDATE outlast.request_key SET kept_since = $2 WHERE ctid = ANY (ARRAY(SELECT place FROM old WHERE queued))
+                )
+                DELETE FROM outlast.request_key WHERE ctid = ANY (ARRAY(SELECT place FROM old WHERE queued IS NULL))";
+    store.execute(keys, &[&Timestamp(cutoff), &Timestamp(now + SECOND), &BATCH]);
+    store.execute("DELETE FROM outlast.egress_refusal WHERE last_refused_at <= $1", &[&Timestamp(cutoff)]);
+    let oldest = "SELECT least((SELECT min(kept_since) FROM outlast.request_key), (SELECT min(last_refused_at) FROM outlast.egress_refusal))";
+    store.value::<Timestamp>(oldest, &[]).map(|oldest| oldest.0)
+}

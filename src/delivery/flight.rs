@@ -1,0 +1,85 @@
+//! One attempt, from its claim until its outcome is recorded.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use outlast_engine::Failure;
+use outlast_http::lanes::Position;
+use outlast_http::{Error, Response};
+use outlast_roster::Time;
+
+use super::queue::Queue;
+use crate::pg::process;
+
+/// Names an attempt. An id alone would not: `TRUNCATE ... RESTART IDENTITY` gives it to another request.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticket {
+    pub queue: Queue,
+    pub at: Position,
+}
+
+/// Holds a slot of its lane.
+pub struct Flight {
+    pub ticket: Ticket,
+    pub lane: Rc<str>,
+    pub bytes: usize,
+}
+
+pub struct Ended {
+    pub flight: Flight,
+    pub attempt: Attempt,
+}
+
+pub struct Attempt {
+    pub outcome: Result<Response, Fault>,
+    pub started_at: Time,
+    pub ended_at: Time,
+}
+
+/// Why there is no response.
+pub enum Fault {
+    Attempt(Error),
+    /// It could not be made into a request.
+    Rejected(Failure),
+    Cancelled,
+}
+
+impl Flight {
+    pub fn end(self, outcome: Result<Response, Fault>, elapsed: Duration) -> Ended {
+        let ended_at = process::now();
+        Ended {
+            flight: self,
+            attempt: Attempt { outcome, started_at: ended_at - elapsed.as_micros() as Time, ended_at },
+        }
+    }
+}
+
+impl Attempt {
+    pub fn status(&self) -> Option<u16> {
+        self.outcome.as_ref().ok().map(|response| response.status)
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.status().is_none_or(|status| status >= 400)
+    }
+
+    pub fn has_timed_out(&self) -> bool {
+        matches!(self.outcome, Err(Fault::Attempt(Error::Timeout { .. })))
+    }
+
+    pub fn error(&self) -> Option<String> {
+        self.outcome.as_ref().err().map(|fault| match fault {
+            Fault::Attempt(error) => error.to_string(),
+            Fault::Rejected(failure) => failure.message.clone(),
+            Fault::Cancelled => "the request was cancelled".to_owned(),
+        })
+    }
+
+    pub fn retry_after(&self) -> Option<Time> {
+        outlast_http::retry::asked_by(self.outcome.as_ref().ok()?, self.ended_at)
+    }
+}
+
+pub fn unreadable(error: std::io::Error) -> Failure {
+    Failure::new("58030", format!("could not read a response from its temporary file: {error}"))
+}

@@ -1,0 +1,159 @@
+//! From a row of either queue to a request.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use outlast_engine::Failure;
+use outlast_http::endpoint::{Endpoint, Secrets};
+use outlast_http::url::Target;
+use outlast_http::{Headers, Invalid, Request, retry};
+use outlast_roster::Time;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::endpoints::Directory;
+use super::queue::Queue;
+use super::{Callback, max_request_bytes};
+use crate::pg::spi::Row;
+use crate::pg::{Jsonb, catalog};
+use crate::store::{self, Store};
+
+pub const DEFAULT_TIMEOUT: i32 = 5000;
+
+/// The column `options` of a `net` request. It is stored, so fields may be added but never renamed.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Options {
+    pub no_redirects: bool,
+    pub failures_only: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retry: Option<retry::Policy>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dedup_key: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub on_response: Option<Callback>,
+}
+
+impl Options {
+    pub fn of(row: &Row) -> Result<Self, Failure> {
+        row.get::<Option<Jsonb>>("options")
+            .map_or(Ok(Self::default()), |json| store::decode(json.0.as_bytes()))
+    }
+
+    pub fn to_column(&self) -> Option<Jsonb> {
+        (*self != Self::default()).then(|| Jsonb(String::from_utf8_lossy(&store::encode(self)).into_owned()))
+    }
+}
+
+/// A request but for its body. A workflow's is stored like this, as the column `head`.
+#[derive(Serialize, Deserialize)]
+pub struct Message {
+    pub method: String,
+    pub url: String,
+    pub headers: Headers,
+    pub timeout_ms: u64,
+    pub key: String,
+    #[serde(default)]
+    pub follow_redirects: bool,
+}
+
+/// Ready to send, but for its signature.
+pub struct Outgoing {
+    request: Request,
+    key: String,
+    endpoint: Option<(Rc<Endpoint>, Rc<Secrets>)>,
+}
+
+impl Message {
+    /// Trusts nothing: anybody with the grant can insert into `net`'s queue.
+    pub fn read(queue: Queue, row: &Row) -> Result<Self, Failure> {
+        check_body_size(body_size(row))?;
+        if queue == Queue::Steps {
+            return store::decode(&row.get::<Vec<u8>>("head"));
+        }
+        Ok(Self {
+            method: row.get::<String>("method").to_ascii_uppercase(),
+            url: row.get("url"),
+            headers: pairs("headers", row.get::<Option<Jsonb>>("headers").as_ref())?,
+            timeout_ms: row.get::<Option<i32>>("timeout_milliseconds").unwrap_or(DEFAULT_TIMEOUT).max(0)
+                as u64,
+            key: row.get("idempotency_key"),
+            follow_redirects: !Options::of(row)?.no_redirects,
+        })
+    }
+
+    pub fn size(&self, row: &Row) -> usize {
+        self.url.len()
+            + self.headers.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>()
+            + body_size(row)
+    }
+
+    pub fn load(self, store: &Store, row: &Row, directory: &mut Directory) -> Result<Outgoing, Failure> {
+        let owner = row.get("owner");
+        if catalog::role(owner).is_none() {
+            return Err(Failure::new("42704", "the role that made the request no longer exists"));
+        }
+        let (url, endpoint) = match Target::parse(&self.url).map_err(invalid)? {
+            Target::Url(url) => (url, None),
+            Target::Endpoint { server, path } => {
+                let (endpoint, secrets) = directory.open(store, &server, owner)?;
+                (endpoint.url(&path).map_err(invalid)?, Some((endpoint, secrets)))
+            }
+        };
+        let request = Request {
+            headers: self.headers,
+            body: row.get("body"),
+            follow_redirects: self.follow_redirects,
+            ..Request::new(&self.method, url, Duration::from_millis(self.timeout_ms))
+        };
+        Ok(Outgoing { request, key: self.key, endpoint })
+    }
+}
+
+impl Outgoing {
+    pub fn seal(mut self, now: Time) -> Result<Request, Failure> {
+        self.request.identify(&self.key);
+        if let Some((endpoint, secrets)) = &self.endpoint {
+            endpoint.authorize(&mut self.request, secrets, &self.key, now).map_err(invalid)?;
+        }
+        Ok(self.request)
+    }
+}
+
+fn body_size(row: &Row) -> usize {
+    row.get::<Option<i32>>("size").unwrap_or(0) as usize
+}
+
+pub fn check_body_size(bytes: usize) -> Result<(), Failure> {
+    let limit = max_request_bytes();
+    if bytes > limit {
+        return Err(invalid(Invalid::TooLarge { what: "the request's body", limit })
+            .with_hint("Raise outlast.http_max_request_size."));
+    }
+    Ok(())
+}
+
+pub fn invalid(error: Invalid) -> Failure {
+    Failure::new(if matches!(error, Invalid::TooLarge { .. }) { "54000" } else { "22023" }, error.to_string())
+}
+
+/// An object's members in `jsonb`'s order, with values unparsed so that nesting costs no stack.
+pub fn members<'a>(what: &str, json: Option<&'a Jsonb>) -> Result<Vec<(String, &'a RawValue)>, Failure> {
+    let members: Option<BTreeMap<String, &RawValue>> =
+        serde_json::from_str(json.map_or("null", |json| &json.0))
+            .map_err(|_| Failure::new("22023", format!("{what} must be a JSON object")))?;
+    let mut members: Vec<_> = members.into_iter().flatten().collect();
+    members.sort_by_key(|(name, _)| name.len());
+    Ok(members)
+}
+
+/// As the operator `->>` would give it.
+pub fn text_of(value: &RawValue) -> Option<String> {
+    serde_json::from_str(value.get()).unwrap_or_else(|_| Some(value.get().to_owned()))
+}
+
+/// An object's members as text, less the null ones.
+pub fn pairs(what: &str, json: Option<&Jsonb>) -> Result<Vec<(String, String)>, Failure> {
+    Ok(members(what, json)?.into_iter().filter_map(|(name, value)| Some((name, text_of(value)?))).collect())
+}

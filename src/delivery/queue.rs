@@ -1,0 +1,150 @@
+//! The two queues, and the statements that they have in common.
+//!
+//! A queue is usually empty when a statement is planned and may hold millions when it runs, so each
+//! statement is written for one index only: lookups by id don't satisfy the others' `due IS NOT NULL`, and
+//! a lane is read as a range, in an order that only its own index gives.
+
+use std::collections::BTreeSet;
+use std::ffi::CStr;
+
+use outlast_http::lanes::Position;
+use outlast_roster::Time;
+
+use super::flight::Ticket;
+use crate::pg::datum::Array;
+use crate::pg::spi::Row;
+use crate::pg::{Timestamp, catalog, lock};
+use crate::store::Store;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Queue {
+    /// `net.http_request_queue`
+    Net,
+    /// `outlast.request`
+    Steps,
+}
+
+/// The statement for a queue. `$columns` are those of each that follow `id` and `due`.
+macro_rules! select {
+    ($queue:expr, [$net:literal, $steps:literal], $rest:literal) => {
+        match $queue {
+            Queue::Net => concat!("SELECT id, due", $net, " FROM net.http_request_queue ", $rest),
+            Queue::Steps => concat!("SELECT id, due", $steps, " FROM outlast.request ", $rest),
+        }
+    };
+}
+
+/// Which queues this transaction may use. Admins and senders can lock `net`'s tables, for as long as they like.
+#[derive(Clone, Copy)]
+pub struct Access {
+    net: bool,
+}
+
+impl Access {
+    pub fn take() -> Self {
+        let lock = |name: &CStr| {
+            catalog::schema("net")
+                .and_then(|net| catalog::relation(net, name))
+                .is_some_and(lock::try_write_relation)
+        };
+        Self { net: [c"http_request_queue", c"_http_response", c"http_dead_letters"].into_iter().all(lock) }
+    }
+
+    pub fn is_full(self) -> bool {
+        self.net
+    }
+
+    pub fn allows(self, queue: Queue) -> bool {
+        self.net || queue == Queue::Steps
+    }
+
+    pub fn queues(self) -> impl Iterator<Item = Queue> {
+        Queue::ALL.into_iter().filter(move |queue| self.allows(*queue))
+    }
+}
+
+/// A request that is waiting its turn has no due time, and is at the end of time.
+pub fn position(row: &Row) -> Position {
+    Position { due: row.get::<Option<Timestamp>>("due").map_or(Time::MAX, |due| due.0), id: row.get("id") }
+}
+
+impl Queue {
+    pub const ALL: [Queue; 2] = [Queue::Net, Queue::Steps];
+
+    /// Up to `limit` requests that are due, from `from` on, each with its lane.
+    pub fn due(self, store: &Store, from: Position, now: Time, limit: usize) -> Vec<(Position, String)> {
+        let sql = select!(
+            self,
+            [", lane", ", lane"],
+            "WHERE (due, id) >= ($1, $2) AND due <= $3 AND stamp = $4 ORDER BY due, id LIMIT $5"
+        );
+        let arguments: [&dyn crate::pg::ToDatum; 5] =
+            [&Timestamp(from.due), &from.id, &Timestamp(now), &store.stamp(), &(limit as i64)];
+        store.query(sql, &arguments, |row| (position(row), row.get("lane")))
+    }
+
+    pub fn first_after(self, store: &Store, now: Time) -> Option<Position> {
+        let sql = select!(self, ["", ""], "WHERE due > $1 AND stamp = $2 ORDER BY due, id LIMIT 1");
+        store.query(sql, &[&Timestamp(now), &store.stamp()], position).pop()
+    }
+
+    /// Shows `visit` a lane's next rows. Their large values are read only if it asks for them.
+    pub fn read_lane(
+        self,
+        store: &Store,
+        lane: &str,
+        from: Position,
+        limit: usize,
+        visit: impl FnMut(&Row),
+    ) -> usize {
+        let sql = select!(
+            self,
+            [
+                ", owner, body, octet_length(body) AS size, method::text, url, headers, timeout_milliseconds, idempotency_key, options, order_key",
+                ", owner, body, octet_length(body) AS size, head, NULL::text AS order_key"
+            ],
+            "WHERE (lane, due, id) >= ($1, $2, $3) AND lane <= $1 AND due IS NOT NULL AND stamp = $4 ORDER BY lane, due, id LIMIT $5"
+        );
+        store
+            .query(sql, &[&lane, &Timestamp(from.due), &from.id, &store.stamp(), &(limit as i64)], visit)
+            .len()
+    }
+
+    /// Locks the rows of these attempts, except those that somebody else has locked.
+    pub fn lock<T>(
+        self,
+        store: &Store,
+        tickets: &[Ticket],
+        mut read: impl FnMut(&Row) -> T,
+    ) -> Vec<(Ticket, T)> {
+        let sql = select!(
+            self,
+            [", owner, owner_name, options, attempts_made, attempts, order_key", ", instance, task"],
+            "WHERE id = ANY ($1) FOR UPDATE SKIP LOCKED"
+        );
+        self.look_up(store, sql, tickets, |row| (Ticket { queue: self, at: position(row) }, read(row)))
+    }
+
+    fn look_up<T>(
+        self,
+        store: &Store,
+        sql: &'static str,
+        tickets: &[Ticket],
+        read: impl FnMut(&Row) -> T,
+    ) -> Vec<T> {
+        let ids: Vec<i64> =
+            tickets.iter().filter(|ticket| ticket.queue == self).map(|ticket| ticket.at.id).collect();
+        if ids.is_empty() { Vec::new() } else { store.query(sql, &[&Array(ids)], read) }
+    }
+}
+
+/// Those of `tickets` whose rows are certainly gone, or have been given another due time.
+pub fn missing(store: &Store, access: Access, tickets: &[Ticket]) -> BTreeSet<Ticket> {
+    let mut missing: BTreeSet<_> =
+        tickets.iter().copied().filter(|ticket| access.allows(ticket.queue)).collect();
+    for queue in access.queues() {
+        let sql = select!(queue, ["", ""], "WHERE id = ANY ($1)");
+        queue.look_up(store, sql, tickets, |row| missing.remove(&Ticket { queue, at: position(row) }));
+    }
+    missing
+}

@@ -1,0 +1,246 @@
+//! What becomes of a `net` request after an attempt: another attempt, or a response.
+
+use outlast_engine::Failure;
+use outlast_http::retry::MAX_ATTEMPTS;
+use outlast_http::{Response, text};
+use outlast_roster::{Duty, Time};
+use serde_json::{Map, Value, json};
+
+use super::flight::{Attempt, Fault, unreadable};
+use super::message::Options;
+use super::settings;
+use crate::notices;
+use crate::pg::datum::Array;
+use crate::pg::spi::Row;
+use crate::pg::{self, Jsonb, Timestamp, ToDatum, guc, process};
+use crate::store::{Owner, Store};
+
+/// How much of a failing body the history of attempts keeps.
+const EXCERPT_BYTES: usize = 512;
+
+/// A request's row, which this transaction has locked.
+pub struct Pending {
+    pub id: i64,
+    pub order_key: Option<String>,
+    owner: Owner,
+    options: Options,
+    attempts_made: u32,
+    history: Vec<Value>,
+}
+
+/// Ways round a trigger or constraint that an admin has added, and that fails.
+#[derive(Clone, Copy, Default)]
+pub struct Evasion {
+    pub skip_triggers: bool,
+    /// Leave the request's row, with no due time.
+    pub keep_request: bool,
+}
+
+/// A row of `net._http_response`.
+#[derive(Default)]
+pub struct Reply {
+    pub id: i64,
+    pub status_code: Option<i32>,
+    pub content_type: Option<String>,
+    pub headers: Option<Jsonb>,
+    pub content: Option<String>,
+    pub timed_out: bool,
+    pub error_msg: Option<String>,
+    pub content_bytes: Option<Vec<u8>>,
+    pub attempts: Option<Value>,
+    on_response_instance: Option<String>,
+}
+
+impl Pending {
+    pub fn read(row: &Row) -> Self {
+        Self {
+            id: row.get("id"),
+            order_key: row.get("order_key"),
+            owner: Owner { oid: row.get("owner"), name: row.get("owner_name") },
+            // If they can't be read, the attempt has failed with that error.
+            options: Options::of(row).unwrap_or_default(),
+            attempts_made: row.get::<i32>("attempts_made").max(0) as u32,
+            history: row
+                .get::<Option<Value>>("attempts")
+                .and_then(|list| list.as_array().cloned())
+                .unwrap_or_default(),
+        }
+    }
+
+    fn retry_at(&self, attempt: &Attempt) -> Option<Time> {
+        let policy = self.options.retry.as_ref()?;
+        let transient = match &attempt.outcome {
+            Ok(response) => policy.retries_status(response.status),
+            Err(fault) => matches!(fault, Fault::Attempt(error) if error.is_transient()),
+        };
+        let jitter = || f64::from(u32::from_ne_bytes(process::random())) / f64::from(u32::MAX);
+        let wait =
+            transient.then(|| policy.wait(self.attempts_made + 1, attempt.retry_after(), jitter()))??;
+        Some(attempt.ended_at.saturating_add(wait))
+    }
+
+    /// The history with `attempt` added, if the request keeps one. Times are microseconds since 1970.
+    fn history_with(&self, attempt: &Attempt, retry_at: Option<Time>) -> Result<Option<Value>, Failure> {
+        let mut history = self.history.clone();
+        if self.options.retry.is_some() && !matches!(attempt.outcome, Err(Fault::Cancelled)) {
+            let failing =
+                attempt.outcome.as_ref().ok().filter(|response| retry_at.is_some() || response.status >= 400);
+            let excerpt =
+                failing.map(|response| response.body.start(EXCERPT_BYTES)).transpose().map_err(unreadable)?;
+            let content_type = failing.and_then(|response| response.header("Content-Type"));
+            history.push(json!({
+                "attempt": history.last().and_then(|last| last["attempt"].as_i64()).unwrap_or(0) + 1,
+                "started_at": attempt.started_at,
+                "ended_at": attempt.ended_at,
+                "status_code": attempt.status(),
+                "content": excerpt.as_ref().filter(|bytes| !bytes.is_empty()).map(|bytes| text::decode(content_type, bytes).text),
+                "timed_out": attempt.has_timed_out(),
+                "error_msg": attempt.error(),
+                "retry_at": retry_at,
+            }));
+            history.drain(..history.len().saturating_sub(MAX_ATTEMPTS as usize));
+        }
+        Ok((!history.is_empty()).then_some(Value::Array(history)))
+    }
+}
+
+impl Reply {
+    fn new(pending: &Pending, attempt: &Attempt) -> Result<Self, Failure> {
+        let mut reply = Self {
+            id: pending.id,
+            timed_out: attempt.has_timed_out(),
+            error_msg: attempt.error(),
+            attempts: pending.history_with(attempt, None)?,
+            ..Self::default()
+        };
+        if let Ok(response) = &attempt.outcome {
+            reply.fill(response)?;
+        }
+        Ok(reply)
+    }
+
+    fn fill(&mut self, response: &Response) -> Result<(), Failure> {
+        let headers: Map<_, _> =
+            response.headers.iter().map(|(name, value)| (name.clone(), value.as_str().into())).collect();
+        self.status_code = Some(response.status.into());
+        self.content_type = response.header("Content-Type").map(str::to_owned);
+        // Converted by character, the text stays JSON whatever the database can't hold.
+        self.headers = Some(Jsonb(Value::Object(headers).to_string()));
+        if !response.body.is_empty() {
+            let bytes = response.body.bytes().map_err(unreadable)?;
+            let decoded = text::decode(self.content_type.as_deref(), &bytes);
+            let lossy =
+                decoded.lossy || !(decoded.text.is_ascii() || pg::text::encode(&decoded.text).is_ok());
+            self.content = Some(decoded.text.into_owned());
+            self.content_bytes = lossy.then(|| bytes.into_owned());
+        }
+        Ok(())
+    }
+}
+
+/// Ends a request that the caller has locked.
+pub fn cancel(store: &Store, pending: Pending) -> Result<(), Failure> {
+    let now = process::now();
+    write(
+        store,
+        &[(pending, &Attempt { outcome: Err(Fault::Cancelled), started_at: now, ended_at: now })],
+        Evasion::default(),
+    )
+}
+
+pub(super) fn write(store: &Store, batch: &[(Pending, &Attempt)], evasion: Evasion) -> Result<(), Failure> {
+    let now = process::now();
+    let (mut ended, mut replies) = (Vec::new(), Vec::new());
+    for (pending, attempt) in batch {
+        if let Some(due) = pending.retry_at(attempt) {
+            let sql = "UPDATE net.http_request_queue SET due = $2, attempts_made = attempts_made + 1, attempts = $3 WHERE id = $1";
+            store.execute(sql, &[&pending.id, &Timestamp(due), &pending.history_with(attempt, Some(due))?]);
+            notices::duty(Duty::Http, due);
+            continue;
+        }
+        replies.extend(end(store, pending, attempt, now)?.map(|reply| (reply, &pending.owner)));
+        ended.push(pending.id);
+        notices::ended(pending.id);
+    }
+    if ended.is_empty() {
+        return Ok(());
+    }
+    if evasion.keep_request {
+        ended.into_iter().for_each(|id| shelve(store, id));
+    } else {
+        store.execute("DELETE FROM net.http_request_queue WHERE id = ANY ($1)", &[&Array(ended)]);
+    }
+    let settings: &[_] =
+        if evasion.skip_triggers { &[(c"session_replication_role", c"replica")] } else { &[] };
+    guc::with(settings, || insert(store, &replies, now));
+    notices::duty(Duty::Retention, now + settings::ttl(store));
+    Ok(())
+}
+
+/// Does all that a final outcome calls for, but for storing the response, which it returns if one is wanted.
+fn end(store: &Store, pending: &Pending, attempt: &Attempt, now: Time) -> Result<Option<Reply>, Failure> {
+    let options = &pending.options;
+    if let Some(key) = &options.dedup_key {
+        let sql = "UPDATE outlast.request_key SET kept_since = $3 WHERE owner_name = $1 AND key = $2";
+        store.execute(sql, &[&pending.owner.name, key, &Timestamp(now)]);
+    }
+    let wanted = attempt.has_failed() || !options.failures_only;
+    if !wanted && options.on_response.is_none() {
+        return Ok(None);
+    }
+    let mut reply = Reply::new(pending, attempt)?;
+    if let Some(callback) = &options.on_response {
+        reply.on_response_instance = Some(callback.start(store, &pending.owner, &reply, now)?);
+    }
+    let retriable = |policy: &outlast_http::retry::Policy| {
+        attempt.status().is_some_and(|status| policy.retries_status(status))
+    };
+    let dead = options.retry.as_ref().is_some_and(|policy| attempt.has_failed() || retriable(policy));
+    if dead && !matches!(attempt.outcome, Err(Fault::Cancelled)) {
+        let sql = "INSERT INTO net.http_dead_letters (id, method, url, headers, body, timeout_milliseconds, status_code, error_msg, failed_at,
+                       attempts, idempotency_key, order_key, options, owner, owner_name, stamp)
+                   SELECT id, method, url, headers, body, timeout_milliseconds, $2, $3, $4,
+                       $5, idempotency_key, order_key, options, owner, owner_name, stamp
+                   FROM net.http_request_queue WHERE id = $1";
+        store.execute(
+            sql,
+            &[&reply.id, &reply.status_code, &reply.error_msg, &Timestamp(now), &reply.attempts],
+        );
+    }
+    Ok(wanted.then_some(reply))
+}
+
+fn insert(store: &Store, replies: &[(Reply, &Owner)], now: Time) {
+    macro_rules! column {
+        ($($field:tt).+) => { &Array(replies.iter().map(|row| &row.$($field).+).collect()) };
+    }
+    let sql = "INSERT INTO net._http_response (id, status_code, content_type, headers, content, timed_out, error_msg,
+                   content_bytes, attempts, on_response_instance, owner, owner_name, created, stamp)
+               SELECT *, $13, $14 FROM unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)";
+    let arguments: [&dyn ToDatum; 14] = [
+        column!(0.id),
+        column!(0.status_code),
+        column!(0.content_type),
+        column!(0.headers),
+        column!(0.content),
+        column!(0.timed_out),
+        column!(0.error_msg),
+        column!(0.content_bytes),
+        column!(0.attempts),
+        column!(0.on_response_instance),
+        column!(1.oid),
+        column!(1.name),
+        &Timestamp(now),
+        &store.stamp(),
+    ];
+    if !replies.is_empty() {
+        store.execute(sql, &arguments);
+    }
+}
+
+/// Leaves a request in the queue, never to be sent again, and out of the way of its line.
+pub(super) fn shelve(store: &Store, id: i64) {
+    let sql = "UPDATE net.http_request_queue SET due = NULL, order_key = NULL WHERE id = $1";
+    guc::with(&[(c"session_replication_role", c"replica")], || store.execute(sql, &[&id]));
+    notices::ended(id);
+}

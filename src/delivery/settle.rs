@@ -1,0 +1,142 @@
+//! Recording a turn's outcomes in one transaction, so that no one of them can hold up the rest.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use outlast_engine::Failure;
+use outlast_http::Error;
+use outlast_http::url::endpoint_of_lane;
+use outlast_roster::Duty;
+
+use super::flight::{Attempt, Ended, Fault, Ticket};
+use super::queue::{self, Access, Queue};
+use super::responses::{self, Evasion, Pending};
+use super::{endpoints, order, settings, steps};
+use crate::pg::error::{self, Level};
+use crate::pg::{Timestamp, process, xact};
+use crate::store::Store;
+use crate::{fault, notices};
+
+/// The bodies written by one statement add up to about this.
+const BATCH_BYTES: usize = 2 << 20;
+
+pub struct Settled {
+    /// Recorded, or discarded because the request is gone. The others' rows are locked.
+    pub done: BTreeSet<Ticket>,
+    pub line_is_stuck: bool,
+}
+
+pub fn record(store: &Store, access: Access, ended: &[Ended]) -> Result<Settled, Failure> {
+    // Otherwise a deferred trigger would fail the commit, with nothing to say which outcome did it.
+    store.execute("SET CONSTRAINTS ALL IMMEDIATE", &[]);
+    let attempts: BTreeMap<Ticket, &Attempt> =
+        ended.iter().map(|ended| (ended.flight.ticket, &ended.attempt)).collect();
+    let tickets: Vec<Ticket> =
+        attempts.keys().copied().filter(|ticket| access.allows(ticket.queue)).collect();
+    let mut done = BTreeSet::new();
+
+    let mut finished = Vec::new();
+    for (ticket, step) in Queue::Steps.lock(store, &tickets, steps::Step::read) {
+        finished.extend(attempts.get(&ticket).map(|attempt| (step, *attempt)));
+        done.insert(ticket);
+    }
+    steps::record(store, &finished);
+
+    let mut answered = Vec::new();
+    for (ticket, pending) in Queue::Net.lock(store, &tickets, Pending::read) {
+        answered.extend(attempts.get(&ticket).map(|attempt| (pending, *attempt)));
+        done.insert(ticket);
+    }
+    for batch in batches(&answered) {
+        write(store, batch)?;
+    }
+    let line_is_stuck = !order::advance(
+        store,
+        answered.iter().filter_map(|(pending, _)| pending.order_key.as_deref()).collect(),
+    );
+
+    let unlocked: Vec<Ticket> = tickets.into_iter().filter(|ticket| !done.contains(ticket)).collect();
+    done.extend(queue::missing(store, access, &unlocked));
+    for ended in ended {
+        note_pause(store, ended);
+    }
+    note_refusals(store, ended.iter().filter(|ended| done.contains(&ended.flight.ticket)));
+    fault::point("http.outcome");
+    Ok(Settled { done, line_is_stuck })
+}
+
+fn batches<'a, 'b>(
+    answered: &'a [(Pending, &'b Attempt)],
+) -> impl Iterator<Item = &'a [(Pending, &'b Attempt)]> {
+    let size = |attempt: &Attempt| attempt.outcome.as_ref().map_or(0, |response| response.body.len());
+    let mut bytes = 0;
+    answered.chunk_by(move |(_, last), (_, next)| {
+        bytes += size(last);
+        let fits = bytes + size(next) <= BATCH_BYTES;
+        bytes = if fits { bytes } else { 0 };
+        fits
+    })
+}
+
+/// Trouble that is not about one row, and that may pass: a lock, a full disk, a shutdown.
+pub fn is_passing(failure: &Failure) -> bool {
+    ["40", "53", "55P03", "57", "58"].iter().any(|class| failure.sqlstate.starts_with(class))
+}
+
+fn write(store: &Store, batch: &[(Pending, &Attempt)]) -> Result<(), Failure> {
+    let attempt = |rows, evasion| xact::nested(|| responses::write(store, rows, evasion));
+    let failure = match attempt(batch, Evasion::default()) {
+        Err(failure) if !is_passing(&failure) => failure,
+        outcome => return outcome,
+    };
+    let [(pending, _)] = batch else { return batch.chunks(1).try_for_each(|one| write(store, one)) };
+    warn_once("store a response as usual", &failure);
+    for (skip_triggers, keep_request) in [(true, false), (false, true), (true, true)] {
+        match attempt(batch, Evasion { skip_triggers, keep_request }) {
+            Err(failure) if !is_passing(&failure) => {}
+            outcome => return outcome,
+        }
+    }
+    // Sending it again would only end the same way.
+    warn_once("store a response at all", &failure);
+    responses::shelve(store, pending.id);
+    Ok(())
+}
+
+/// Once in a process for each kind of failure: the message itself may differ from row to row.
+pub fn warn_once(doing: &'static str, failure: &Failure) {
+    thread_local! {
+        static WARNED: std::cell::RefCell<BTreeSet<(&'static str, String)>> = const { std::cell::RefCell::new(BTreeSet::new()) };
+    }
+    if WARNED.with_borrow_mut(|warned| warned.insert((doing, failure.sqlstate.clone()))) {
+        let warning =
+            Failure::new(&failure.sqlstate, format!("pg_outlast could not {doing}: {}", failure.message));
+        error::report(
+            Level::Warning,
+            &warning.with_hint("Check the triggers and constraints on the tables of schema net."),
+        );
+    }
+}
+
+fn note_pause(store: &Store, ended: &Ended) {
+    if let Some((wait, server)) =
+        ended.attempt.retry_after().and_then(|wait| Some((wait, endpoint_of_lane(&ended.flight.lane)?)))
+    {
+        endpoints::pause(store, &server, ended.attempt.ended_at + wait);
+    }
+}
+
+fn note_refusals<'a>(store: &Store, ended: impl Iterator<Item = &'a Ended>) {
+    let mut hosts = BTreeMap::new();
+    for ended in ended {
+        if let Err(Fault::Attempt(Error::Refused(refusal))) = &ended.attempt.outcome {
+            hosts.entry(&refusal.host).or_insert((0_i64, refusal.reason())).0 += 1;
+        }
+    }
+    let sql = "INSERT INTO outlast.egress_refusal AS r (host, refusals, reason, last_refused_at) VALUES ($1, $2, $3, $4)
+               ON CONFLICT (host) DO UPDATE SET refusals = r.refusals + $2, reason = $3, last_refused_at = $4";
+    let now = process::now();
+    for (host, (count, reason)) in hosts {
+        store.execute(sql, &[host, &count, &reason, &Timestamp(now)]);
+        notices::duty(Duty::Retention, now + settings::ttl(store));
+    }
+}

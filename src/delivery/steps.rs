@@ -1,0 +1,148 @@
+//! Workflows' requests. They have a queue of their own, so that emptying `net`'s strands no workflow.
+
+use outlast_engine::{Event, Failure, HttpBody, HttpCall, Report, TaskId, Value, http_value};
+use outlast_http::{Error, multipart, url};
+use outlast_roster::{Duty, MILLISECOND};
+
+use super::flight::{Attempt, Fault, unreadable};
+use super::message::{self, Message, invalid};
+use crate::pg::datum::Array;
+use crate::pg::spi::Row;
+use crate::pg::table::Scan;
+use crate::pg::{Timestamp, process};
+use crate::store::{self, Owner, Store, inbox};
+use crate::{notices, settings};
+
+pub struct Step {
+    id: i64,
+    instance: i64,
+    task: TaskId,
+}
+
+impl Step {
+    pub fn read(row: &Row) -> Self {
+        Self { id: row.get("id"), instance: row.get("instance"), task: TaskId(row.get::<i64>("task") as u64) }
+    }
+}
+
+/// Queues a workflow's request in the transaction of the checkpoint that issues it.
+pub fn enqueue_step(
+    store: &Store,
+    owner: &Owner,
+    instance: i64,
+    task: TaskId,
+    call: &HttpCall,
+) -> Result<(), Failure> {
+    let mut headers = call.headers.clone();
+    let encoded;
+    let body = match &call.body {
+        HttpBody::None => None,
+        HttpBody::Bytes(bytes) => Some(bytes),
+        HttpBody::Multipart(parts) => {
+            encoded = multipart::encode(&parts.iter().map(part).collect::<Vec<_>>()).map_err(invalid)?;
+            headers.retain(|(name, _)| !name.eq_ignore_ascii_case("Content-Type"));
+            headers.push(("Content-Type".to_owned(), encoded.0.clone()));
+            Some(&encoded.1)
+        }
+    };
+    message::check_body_size(body.map_or(0, Vec::len))?;
+    outlast_http::check_headers(&headers).map_err(invalid)?;
+    let lane = url::Target::parse(&call.url).map_err(invalid)?.lane();
+    let head = Message {
+        method: call.method.clone(),
+        url: call.url.clone(),
+        headers,
+        timeout_ms: u64::from(call.timeout_seconds) * 1000,
+        key: call.idempotency_key.clone(),
+        follow_redirects: false,
+    };
+    let now = process::now();
+    store.table(c"request").insert(&[
+        ("id", &store.next_value(c"request_id")),
+        ("instance", &instance),
+        ("task", &(task.0 as i64)),
+        ("lane", &lane),
+        ("due", &Timestamp(now)),
+        ("head", &store::encode(&head)),
+        ("body", &body),
+        ("owner", &owner.oid),
+        ("owner_name", &owner.name),
+        ("stamp", &store.stamp()),
+    ]);
+    notices::duty(Duty::Http, now);
+    Ok(())
+}
+
+fn part(part: &outlast_engine::Part) -> multipart::Part<'_> {
+    multipart::Part {
+        name: &part.name,
+        filename: part.filename.as_deref(),
+        content_type: part.content_type.as_deref(),
+        data: &part.data,
+    }
+}
+
+/// Withdraws a workflow's request, without waiting for any lock: if the dispatcher has the row, it is
+/// recording an outcome, which the instance will ignore.
+pub fn abandon_step(store: &Store, instance: i64, task: TaskId) {
+    if store
+        .table(c"request")
+        .delete_all(Scan::on(c"request_task", &[&instance, &(task.0 as i64)]).live(true))
+        > 0
+    {
+        notices::duty(Duty::HttpCheck, process::now());
+    }
+}
+
+/// Posts each outcome to its instance, in the transaction that deletes the request.
+pub fn record(store: &Store, finished: &[(Step, &Attempt)]) {
+    for (step, attempt) in finished {
+        let sent = match &attempt.outcome {
+            Ok(_) => true,
+            Err(fault) => matches!(fault, Fault::Attempt(error) if error.maybe_sent()),
+        };
+        let report = Report { started_at: Some(attempt.started_at), not_sent: !sent, ..Report::default() };
+        inbox::post(
+            store,
+            step.instance,
+            &Event::Finished { task: step.task, outcome: result(attempt), report },
+        );
+    }
+    if !finished.is_empty() {
+        store.execute(
+            "DELETE FROM outlast.request WHERE id = ANY ($1)",
+            &[&Array(finished.iter().map(|(step, _)| step.id).collect())],
+        );
+    }
+}
+
+fn result(attempt: &Attempt) -> Result<Value, Failure> {
+    let response = attempt.outcome.as_ref().map_err(|fault| match fault {
+        Fault::Attempt(error) => failure(error),
+        Fault::Rejected(failure) => failure.clone(),
+        Fault::Cancelled => Failure::new("57014", "the request was cancelled"),
+    })?;
+    if response.body.len() > settings::max_result_bytes() {
+        return Err(Failure::new("54000", "the response is larger than outlast.max_result_size"));
+    }
+    let milliseconds = ((attempt.ended_at - attempt.started_at) / MILLISECOND) as u64;
+    Ok(http_value(
+        response.status,
+        &response.headers,
+        &response.body.bytes().map_err(unreadable)?,
+        milliseconds,
+    ))
+}
+
+fn failure(error: &Error) -> Failure {
+    match error {
+        Error::Invalid(error) => invalid(error.clone()),
+        Error::Refused(_) => Failure::new("42501", error.to_string()),
+        Error::Transport { .. } => Failure::new("08006", format!("HTTP connection failed: {error}")),
+        Error::Timeout { limit, phases, .. } => {
+            Failure::new("57014", format!("HTTP timeout after {}s", limit.as_secs()))
+                .with_detail(phases.to_string())
+        }
+        Error::ResponseTooLarge { .. } => Failure::new("54000", error.to_string()),
+    }
+}

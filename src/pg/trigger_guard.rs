@@ -1,0 +1,53 @@
+//! Keeps ordinary roles from hanging triggers on our tables, which would run as whoever writes them: us.
+//!
+//! The TRIGGER and REFERENCES privileges are not protection enough, since `GRANT ALL ON ALL TABLES` gives
+//! them. A foreign key is made of triggers, so watching for new triggers catches both.
+
+use std::cell::Cell;
+use std::ffi::{c_int, c_void};
+
+use outlast_engine::Failure;
+use pgrx::pg_sys::{self, ObjectAccessType};
+
+use super::table::{Scan, Table};
+use super::{Oid, catalog, error};
+
+thread_local! {
+    static NEXT: Cell<pg_sys::object_access_hook_type> = const { Cell::new(None) };
+}
+
+pub fn install() {
+    // SAFETY: called once, while the postmaster loads the library.
+    NEXT.set(unsafe { std::ptr::replace(&raw mut pg_sys::object_access_hook, Some(on_access)) });
+}
+
+unsafe extern "C-unwind" fn on_access(
+    access: ObjectAccessType::Type,
+    class: pg_sys::Oid,
+    object: pg_sys::Oid,
+    part: c_int,
+    argument: *mut c_void,
+) {
+    if let Some(next) = NEXT.get() {
+        // SAFETY: the arguments are PostgreSQL's own, and this frame has nothing to drop if the hook raises.
+        unsafe { next(access, class, object, part, argument) }
+    }
+    if access == ObjectAccessType::OAT_POST_CREATE && class == pg_sys::TriggerRelationId {
+        error::boundary(|| check(object.to_u32()));
+    }
+}
+
+fn check(trigger: Oid) -> Result<(), Failure> {
+    let Some(extension) = catalog::extension().filter(|_| !catalog::is_superuser()) else { return Ok(()) };
+    let triggers = Table { schema: pg_sys::PG_CATALOG_NAMESPACE, name: c"pg_trigger" };
+    let table =
+        triggers.first(Scan::on(c"pg_trigger_oid_index", &[&trigger]).live(true), |row| row.get("tgrelid"));
+    if table.and_then(catalog::extension_of) == Some(extension) {
+        return Err(Failure::new(
+            "42501",
+            "only a superuser may put a trigger or foreign key on a table of pg_outlast",
+        )
+        .with_hint("To act on a response, use the option on_response of net.http_request."));
+    }
+    Ok(())
+}
