@@ -54,7 +54,8 @@ CREATE TABLE outlast.cursor (
     attempts bytea,
     state bytea,
     PRIMARY KEY (instance, era)
-) USING heap WITH (fillfactor = 70, autovacuum_vacuum_scale_factor = 0.05);
+-- The state is rewritten at every step, so it is not worth compressing.
+) USING heap WITH (fillfactor = 70, toast_tuple_target = 8160, autovacuum_vacuum_scale_factor = 0.05);
 CREATE INDEX cursor_ready ON outlast.cursor (stamp, owner, target, ready_at, instance) WHERE ready_at IS NOT NULL;
 CREATE INDEX cursor_wake ON outlast.cursor (stamp, wake_at, instance) WHERE wake_at IS NOT NULL;
 COMMENT ON TABLE outlast.cursor IS 'The state of each unfinished instance, and when it next needs a worker.';

@@ -13,7 +13,20 @@ pub fn steps(runs: usize) {
         report::compare(&format!("Steps, {mode}"), "/s", Goal::AtLeast(goal), runs, || {
             (rig.insert_rate(), rig.step_rate())
         });
-        if mode == "synchronous" {
+        if mode == "pipelined" {
+            // No engine can be faster than the INSERTs alone, each committed in a loop inside the server.
+            let script = format!(
+                "SET synchronous_commit = off;\nDO $$ BEGIN FOR n IN 1..10000 LOOP {INSERT}; COMMIT; END LOOP; END $$"
+            );
+            let ceiling = || (rig.insert_rate(), 10_000.0 * rig.pgbench(&script, "-c 4 -t 3"));
+            report::compare(
+                "Its ceiling: the INSERTs alone, in a server-side loop",
+                "/s",
+                Goal::None,
+                runs,
+                ceiling,
+            );
+        } else {
             let wal = |work: &dyn Fn()| {
                 let before = rig.db.value("SELECT pg_current_wal_insert_lsn()");
                 work();

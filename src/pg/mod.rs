@@ -11,6 +11,7 @@ pub mod datum;
 pub mod error;
 pub mod function;
 pub mod guc;
+mod index;
 pub mod lock;
 mod memory;
 mod plan_cache;

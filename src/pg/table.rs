@@ -12,7 +12,7 @@ use outlast_engine::Failure;
 use pgrx::pg_sys::{self, Datum};
 
 use super::datum::{self, Cell, FromCell, ToDatum};
-use super::{Oid, catalog, memory, raise};
+use super::{Oid, catalog, index, memory, raise};
 
 pub type Values<'a> = [(&'a str, &'a dyn ToDatum)];
 
@@ -58,16 +58,18 @@ impl<'a> Scan<'a> {
 pub struct RowId(pg_sys::ItemPointerData);
 
 pub struct Row<'a> {
-    slot: &'a pg_sys::TupleTableSlot,
+    descriptor: pg_sys::TupleDesc,
+    datums: &'a [Datum],
+    nulls: &'a [bool],
     tuple: pg_sys::HeapTuple,
 }
 
 impl Row<'_> {
     pub fn get<T: FromCell>(&self, name: &str) -> T {
-        // SAFETY: the slot was deformed whole, and its buffer stays pinned while the row lives.
+        // SAFETY: the values are the tuple's, whose buffer stays pinned while the row lives.
         unsafe {
-            let (index, type_oid) = datum::column(self.slot.tts_tupleDescriptor, name);
-            Cell::new(*self.slot.tts_values.add(index), *self.slot.tts_isnull.add(index), type_oid).get()
+            let (index, type_oid) = datum::column(self.descriptor, name);
+            Cell::new(self.datums[index], self.nulls[index], type_oid).get()
         }
     }
 
@@ -123,8 +125,7 @@ impl Table {
             let slot = pg_sys::table_slot_create(relation, null_mut());
             while pg_sys::index_getnext_slot(cursor, if scan.backward { -1 } else { 1 }, slot) {
                 let tuple = pg_sys::ExecFetchSlotHeapTuple(slot, false, null_mut());
-                pg_sys::slot_getsomeattrs_int(slot, (*(*slot).tts_tupleDescriptor).natts);
-                if visit(&Row { slot: &*slot, tuple }).is_break() {
+                if deformed(relation, tuple, &mut visit).is_break() {
                     break;
                 }
             }
@@ -135,6 +136,16 @@ impl Table {
             }
             pg_sys::index_close(index, pg_sys::NoLock as c_int);
         });
+    }
+
+    /// The row that is live at `id`, which may be from an earlier transaction, and so now hold any row or none.
+    pub fn at<T>(self, id: RowId, read: impl FnOnce(&Row) -> T) -> Option<T> {
+        // SAFETY: our lock keeps the table from being truncated after its length is checked.
+        self.open(pg_sys::RowExclusiveLock, |relation| unsafe {
+            let block = u32::from(id.0.ip_blkid.bi_hi) << 16 | u32::from(id.0.ip_blkid.bi_lo);
+            let length = pg_sys::RelationGetNumberOfBlocksInFork(relation, pg_sys::ForkNumber::MAIN_FORKNUM);
+            (block < length).then(|| fetch(relation, id, read)).flatten()
+        })
     }
 
     pub fn first<T>(self, scan: Scan, read: impl FnOnce(&Row) -> T) -> Option<T> {
@@ -160,38 +171,36 @@ impl Table {
         // SAFETY: the tuple is formed from checked values, and indexed right after it is stored.
         self.open(pg_sys::RowExclusiveLock, |relation| unsafe {
             let width = (*(*relation).rd_att).natts as usize;
-            let tuple = form(relation, vec![Datum::null(); width], vec![true; width], values);
+            let (mut datums, mut nulls) = (vec![Datum::null(); width], vec![true; width]);
+            let tuple = form(relation, &mut datums, &mut nulls, values);
             pg_sys::simple_heap_insert(relation, tuple);
-            add_to_indexes(relation, tuple);
+            index::add(relation, tuple, &datums, &nulls);
             RowId((*tuple).t_self)
         })
     }
 
     /// Raises if somebody else has changed the row.
     pub fn update(self, id: RowId, values: &Values) -> RowId {
-        // SAFETY: the old version stays pinned until the new one is formed from it.
-        self.open(pg_sys::RowExclusiveLock, |relation| unsafe {
-            pg_sys::CommandCounterIncrement();
-            let mut old = pg_sys::HeapTupleData { t_self: id.0, ..Default::default() };
-            let mut buffer = 0;
-            if !pg_sys::heap_fetch(relation, &raw mut pg_sys::SnapshotSelfData, &mut old, &mut buffer, false)
-            {
-                raise(Failure::new("40001", format!("a row of {:?} was changed concurrently", self.name)));
-            }
-            let width = (*(*relation).rd_att).natts as usize;
-            let (mut datums, mut nulls) = (vec![Datum::null(); width], vec![true; width]);
-            pg_sys::heap_deform_tuple(&mut old, (*relation).rd_att, datums.as_mut_ptr(), nulls.as_mut_ptr());
-            let tuple = form(relation, datums, nulls, values);
-            pg_sys::ReleaseBuffer(buffer);
-
+        // SAFETY: the old version stays pinned while its values are in use.
+        let replace = |relation, old: &Row| unsafe {
+            let (mut datums, mut nulls) = (old.datums.to_vec(), old.nulls.to_vec());
+            let tuple = form(relation, &mut datums, &mut nulls, values);
             #[cfg(feature = "pg15")]
-            pg_sys::simple_heap_update(relation, &mut old.t_self, tuple);
+            pg_sys::simple_heap_update(relation, &raw mut (*old.tuple).t_self, tuple);
             #[cfg(not(feature = "pg15"))]
-            pg_sys::simple_heap_update(relation, &mut old.t_self, tuple, &mut 0);
+            pg_sys::simple_heap_update(relation, &raw mut (*old.tuple).t_self, tuple, &mut 0);
             if !pg_sys::HeapTupleHeaderIsHeapOnly((*tuple).t_data) {
-                add_to_indexes(relation, tuple);
+                index::add(relation, tuple, &datums, &nulls);
             }
             RowId((*tuple).t_self)
+        };
+        // SAFETY: the id was read from this table in this transaction.
+        let new = self.open(pg_sys::RowExclusiveLock, |relation| unsafe {
+            pg_sys::CommandCounterIncrement();
+            fetch(relation, id, |old| replace(relation, old))
+        });
+        new.unwrap_or_else(|| {
+            raise(Failure::new("40001", format!("a row of {:?} was changed concurrently", self.name)))
         })
     }
 
@@ -215,6 +224,34 @@ impl Table {
 
     pub fn delete_all(self, scan: Scan) -> usize {
         self.delete(&self.collect(scan, usize::MAX, |row| row.id()))
+    }
+}
+
+unsafe fn fetch<T>(relation: pg_sys::Relation, id: RowId, read: impl FnOnce(&Row) -> T) -> Option<T> {
+    let (mut tuple, mut buffer) = (pg_sys::HeapTupleData { t_self: id.0, ..Default::default() }, 0);
+    // SAFETY: the caller holds the relation open, and knows that the block exists.
+    unsafe {
+        if !pg_sys::heap_fetch(relation, &raw mut pg_sys::SnapshotSelfData, &mut tuple, &mut buffer, false) {
+            return None;
+        }
+        let value = deformed(relation, &mut tuple, read);
+        pg_sys::ReleaseBuffer(buffer);
+        Some(value)
+    }
+}
+
+unsafe fn deformed<T>(
+    relation: pg_sys::Relation,
+    tuple: pg_sys::HeapTuple,
+    read: impl FnOnce(&Row) -> T,
+) -> T {
+    // SAFETY: the caller holds the relation open and the tuple pinned; the vectors have its width.
+    unsafe {
+        let descriptor = (*relation).rd_att;
+        let width = (*descriptor).natts as usize;
+        let (mut datums, mut nulls) = (vec![Datum::null(); width], vec![true; width]);
+        pg_sys::heap_deform_tuple(tuple, descriptor, datums.as_mut_ptr(), nulls.as_mut_ptr());
+        read(&Row { descriptor, datums: &datums, nulls: &nulls, tuple })
     }
 }
 
@@ -255,8 +292,8 @@ unsafe fn scan_keys(index: pg_sys::Relation, scan: Scan) -> Vec<pg_sys::ScanKeyD
 
 unsafe fn form(
     relation: pg_sys::Relation,
-    mut datums: Vec<Datum>,
-    mut nulls: Vec<bool>,
+    datums: &mut [Datum],
+    nulls: &mut [bool],
     values: &Values,
 ) -> pg_sys::HeapTuple {
     // SAFETY: the caller holds the relation open, and both vectors have its width.
@@ -274,24 +311,5 @@ unsafe fn form(
             raise(Failure::new("23502", format!("pg_outlast left column {} of a table null", index + 1)));
         }
         pg_sys::heap_form_tuple(descriptor, datums.as_mut_ptr(), nulls.as_mut_ptr())
-    }
-}
-
-unsafe fn add_to_indexes(relation: pg_sys::Relation, tuple: pg_sys::HeapTuple) {
-    // SAFETY: the executor's own sequence for a tuple that was just stored in the open relation.
-    unsafe {
-        let state = pg_sys::CreateExecutorState();
-        let mut target = pg_sys::ResultRelInfo::default();
-        pg_sys::InitResultRelInfo(&mut target, relation, 0, null_mut(), 0);
-        pg_sys::ExecOpenIndices(&mut target, false);
-        let slot = pg_sys::MakeSingleTupleTableSlot((*relation).rd_att, &raw const pg_sys::TTSOpsHeapTuple);
-        pg_sys::ExecStoreHeapTuple(tuple, slot, false);
-        #[cfg(feature = "pg15")]
-        pg_sys::ExecInsertIndexTuples(&mut target, slot, state, false, false, null_mut(), null_mut());
-        #[cfg(not(feature = "pg15"))]
-        pg_sys::ExecInsertIndexTuples(&mut target, slot, state, false, false, null_mut(), null_mut(), false);
-        pg_sys::ExecDropSingleTupleTableSlot(slot);
-        pg_sys::ExecCloseIndices(&mut target);
-        pg_sys::FreeExecutorState(state);
     }
 }

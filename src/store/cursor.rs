@@ -1,12 +1,14 @@
 //! The one row that changes while an instance runs: its state, and when it next needs a worker.
 
+use std::cell::Cell;
+
 use outlast_engine::{Micros, TaskId};
 use outlast_roster::{Duty, LaneKey, Oid, Position};
 use serde::{Deserialize, Serialize};
 
 use super::{Queue, Store};
 use crate::notices;
-use crate::pg::table::{RowId, Scan, Table, Values};
+use crate::pg::table::{Row, RowId, Scan, Table, Values};
 use crate::pg::{Timestamp, catalog};
 
 /// The key's second column changes once in this many versions, and lookups take the highest. So under an
@@ -54,13 +56,18 @@ pub struct Found {
     pub cursor: Cursor,
 }
 
+thread_local! {
+    /// Where this process last put a cursor. Its next step will most likely want that one.
+    static LAST_WRITTEN: Cell<Option<(i64, RowId)>> = const { Cell::new(None) };
+}
+
 pub fn table(store: &Store) -> Table {
     store.table(c"cursor")
 }
 
 /// `live` is for a caller that holds the instance's lock.
 pub fn find(store: &Store, instance: i64, live: bool) -> Option<Found> {
-    table(store).first(Scan::on(c"cursor_pkey", &[&instance]).backward().live(live), |row| {
+    let read = |row: &Row| {
         let time = |column| row.get::<Option<Timestamp>>(column).map(|time| time.0);
         let attempts = row.get::<Option<Vec<u8>>>("attempts").and_then(|bytes| super::decode(&bytes).ok());
         let cursor = Cursor {
@@ -81,7 +88,12 @@ pub fn find(store: &Store, instance: i64, live: bool) -> Option<Found> {
             state: row.get("state"),
         };
         Found { row: row.id(), stamp: row.get("stamp"), is_own: row.is_uncommitted(), cursor }
-    })
+    };
+    // An instance has one live cursor, so whatever is live in that place and has its number is the one.
+    let guess = LAST_WRITTEN.get().filter(|(last, _)| live && *last == instance);
+    let is_ours = |row: &Row| row.get::<i64>("instance") == instance;
+    let guessed = guess.and_then(|(_, id)| table(store).at(id, |row| is_ours(row).then(|| read(row)))?);
+    guessed.or_else(|| table(store).first(Scan::on(c"cursor_pkey", &[&instance]).backward().live(live), read))
 }
 
 impl Cursor {
@@ -141,10 +153,11 @@ impl Cursor {
             ("attempts", &(!self.attempts.is_empty()).then(|| super::encode(&self.attempts))),
             ("state", &self.state),
         ];
-        match row {
+        let id = match row {
             Some(row) => table(store).update(row, values),
             None => table(store).insert(values),
         };
+        LAST_WRITTEN.set(Some((self.instance, id)));
     }
 
     /// Tells the workers at commit. An executor that goes on with the instance itself doesn't `offer` it.

@@ -17,7 +17,10 @@ fn every_kind_of_node_runs() {
     assert_eq!(first("'SELECT false' ?> 'SELECT 1 AS arm' !> 'SELECT 2 AS arm'"), json!({"arm": 2}));
     assert_eq!(app.run("df.sleep(0)"), json!({"slept": true, "seconds": 0}));
     assert_eq!(app.run("@> df.break('7')"), json!(7));
-    assert_eq!(first("'SELECT current_user AS who, session_user AS login'"), json!({"who": "app", "login": "app"}));
+    assert_eq!(
+        first("'SELECT current_user AS who, session_user AS login'"),
+        json!({"who": "app", "login": "app"})
+    );
 
     cluster.connect().execute("CREATE TABLE passes (n serial); GRANT ALL ON passes, passes_n_seq TO app");
     let counted = "df.loop('INSERT INTO passes DEFAULT VALUES RETURNING n' |=> 'p', 'SELECT $p < 50')";
@@ -69,5 +72,29 @@ fn a_failing_step_fails_only_its_instance() {
     }
     assert_eq!(db.run("'SELECT 2 AS n'")["rows"], json!([{"n": 2}]));
     assert_eq!(db.value(executors), pid);
+    cluster.assert_clean_log();
+}
+
+#[test]
+fn engine_tables_can_be_reindexed_rewritten_and_given_indexes_under_load() {
+    let cluster = Cluster::start();
+    let db = cluster.connect();
+    db.execute("CREATE EXTENSION amcheck; CREATE TABLE effects (n int)");
+    let graph = "df.loop('INSERT INTO effects VALUES (1)', 'SELECT to_regclass(''stop'') IS NULL')";
+    let ids = [db.start(graph), db.start(graph)];
+    for maintenance in [
+        "VACUUM FULL outlast.cursor",
+        "REINDEX TABLE CONCURRENTLY outlast.cursor",
+        "CREATE INDEX CONCURRENTLY ON outlast.journal ((sequence % 7)) WHERE node > 0",
+        "CREATE INDEX ON outlast.ending (lower(status))",
+        "CREATE TABLE stop ()",
+    ] {
+        let before = db.int("SELECT count(*) FROM effects");
+        db.wait_until(format!("SELECT count(*) > {before} + 20 FROM effects"));
+        db.execute(maintenance);
+    }
+    assert_eq!(ids.map(|id| db.finish(&id)), ["completed", "completed"]);
+    let indexes = "FROM pg_class WHERE relkind = 'i' AND relnamespace = 'outlast'::regnamespace";
+    db.execute(format!("SELECT bt_index_check(oid, heapallindexed => true) {indexes}"));
     cluster.assert_clean_log();
 }

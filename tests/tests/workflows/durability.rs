@@ -13,7 +13,10 @@ fn effects_survive_kills(step_commit: &str) {
 
     for done in [300, 900, 1500] {
         db.wait_until(format!("SELECT count(*) >= {done} FROM effects"));
-        assert!(db.int("SELECT count(*) FROM effects") < STEPS * INSTANCES, "the kill must find work in flight");
+        assert!(
+            db.int("SELECT count(*) FROM effects") < STEPS * INSTANCES,
+            "the kill must find work in flight"
+        );
         cluster.kill_and_restart();
         db = cluster.reconnect();
     }
@@ -64,12 +67,15 @@ fn a_step_in_another_database_takes_effect_once_across_sigkills() {
     cluster.connect_to("other").execute("CREATE TABLE effects (instance text, step int)");
     let step = |n| format!("'INSERT INTO effects VALUES (''{{sys_instance_id}}'', {n})'");
     let graph = format!("{} ~> ({} & {}) ~> {}", step(1), step(2), step(3), step(4));
-    cluster.connect().execute(format!("SELECT df.start({graph}, database => 'other') FROM generate_series(1, 150)"));
+    cluster
+        .connect()
+        .execute(format!("SELECT df.start({graph}, database => 'other') FROM generate_series(1, 150)"));
     for done in [50, 200] {
         cluster.connect_to("other").wait_until(format!("SELECT count(*) >= {done} FROM effects"));
         cluster.kill_and_restart();
     }
     cluster.reconnect().wait_for("SELECT count(*) FROM df.instances WHERE status = 'completed'", 150);
-    let counts = cluster.connect_to("other").lines("SELECT count(*), count(DISTINCT (instance, step)) FROM effects");
+    let counts =
+        cluster.connect_to("other").lines("SELECT count(*), count(DISTINCT (instance, step)) FROM effects");
     assert_eq!(counts, ["600|600"]);
 }

@@ -12,7 +12,9 @@ fn without_the_preload_create_extension_says_what_to_add() {
 fn several_databases_are_served_at_once() {
     let cluster = Cluster::start();
     let databases = ["one", "two", "three"].map(|name| (name, cluster.create_database(name)));
-    let ids = databases.each_ref().map(|(_, db)| db.start("df.wait_for_signal('go') ~> 'SELECT current_database() AS db'"));
+    let ids = databases
+        .each_ref()
+        .map(|(_, db)| db.start("df.wait_for_signal('go') ~> 'SELECT current_database() AS db'"));
     for ((name, db), id) in databases.iter().zip(&ids) {
         db.execute(format!("SELECT df.signal('{id}', 'go')"));
         assert_eq!(db.finish(id), "completed");
@@ -27,7 +29,9 @@ fn a_role_needs_the_grant() {
     let admin = cluster.connect();
     cluster.create_role("stranger");
     let stranger = cluster.connect_as("stranger", "postgres");
-    assert!(stranger.error("SELECT df.start('SELECT 1')").message.contains("permission denied for schema df"));
+    assert!(
+        stranger.error("SELECT df.start('SELECT 1')").message.contains("permission denied for schema df")
+    );
     admin.execute("SELECT df.grant_usage('stranger')");
     assert_eq!(stranger.run("'SELECT 1'")["row_count"], 1);
     admin.execute("SELECT df.revoke_usage('stranger')");
