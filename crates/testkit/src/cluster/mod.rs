@@ -113,10 +113,12 @@ impl Cluster {
     /// The same with options of CREATE DATABASE, such as `ENCODING 'LATIN1'`.
     #[track_caller]
     pub fn create_database_with(&self, name: &str, options: &str) -> Session {
-        self.connect().execute(format!("CREATE DATABASE {} TEMPLATE template0 {options}", ident(name)));
+        // Only template0 allows another encoding.
+        let template = if options.contains("TEMPLATE") { "" } else { "TEMPLATE template0" };
+        self.connect().execute(format!("CREATE DATABASE {} {template} {options}", ident(name)));
         let session = self.connect_to(name);
         if self.recipe.creates_extension() {
-            session.execute("CREATE EXTENSION pg_outlast");
+            session.execute("CREATE EXTENSION IF NOT EXISTS pg_outlast");
         }
         session
     }
