@@ -61,3 +61,18 @@ END
 $$;
 COMMENT ON FUNCTION outlast.adopt IS 'Takes over work from a restore or a TEMPLATE copy, and returns the number of rows.';
 REVOKE ALL ON FUNCTION outlast.adopt FROM PUBLIC;
+
+CREATE FUNCTION outlast._follow_renames() RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = '1 s' AS $$
+DECLARE
+    relation regclass;
+BEGIN
+    FOR relation IN SELECT s.relation FROM outlast._stamped AS s WHERE s.is_owned LOOP
+        EXECUTE format('UPDATE %s AS t SET owner_name = r.rolname FROM pg_roles AS r '
+                       'WHERE t.stamp = $1 AND r.oid = t.owner AND t.owner_name <> r.rolname', relation)
+            USING outlast._stamp();
+    END LOOP;
+END
+$$;
+COMMENT ON FUNCTION outlast._follow_renames IS 'Gives rows their owners'' present names, by which a restore finds them.';
+REVOKE ALL ON FUNCTION outlast._follow_renames FROM PUBLIC;

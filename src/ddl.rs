@@ -3,28 +3,18 @@
 use outlast_engine::Failure;
 use outlast_roster::Oid;
 
-use crate::notices;
 use crate::pg::utility::{Phase, Utility};
 use crate::pg::{self, catalog, lock, process, shmem, wal, xact};
 use crate::store::Store;
+use crate::{fault, notices};
 
 pub fn observe(utility: &Utility, phase: Phase) {
     if wal::in_recovery() {
         return;
     }
     match utility {
-        Utility::ChangeExtension => {
-            let found = xact::glance(|| Ok(Store::find().map(|store| (store.anchor(), store.owner()))));
-            // Without the right, the statement is about to fail, and must not disturb anybody.
-            if let Some((anchor, owner)) = found.unwrap_or_else(|failure| pg::raise(failure))
-                && catalog::has_privileges_of(owner)
-            {
-                hold(catalog::current_database());
-                // Everybody locks this table before any other of ours, so waiting here can't deadlock.
-                lock::own_relation(anchor);
-                notices::survey();
-            }
-        }
+        Utility::ChangeExtension => clear_extension(|_| true),
+        Utility::DropOwned(roles) => clear_extension(|owner| roles.contains(&owner)),
         Utility::TakeDatabase(name) | Utility::CopyDatabase(name) => {
             let Some((oid, database)) =
                 catalog::database_named(name).and_then(|oid| Some((oid, catalog::database(oid)?)))
@@ -40,7 +30,12 @@ pub fn observe(utility: &Utility, phase: Phase) {
                 hold(oid);
             }
         }
-        Utility::Reconfigure => notices::reconfigured(),
+        // A statement that its role may not run fails, and its notice with it.
+        Utility::Reconfigure { role, database: None } => notices::reconfigured(*role, None),
+        Utility::Reconfigure { role, database: Some(name) } => {
+            catalog::database_named(name).inspect(|oid| notices::reconfigured(*role, Some(*oid)));
+        }
+        Utility::RenameRole => notices::renamed(),
         // Asked both before and after, since the prepared transaction may itself create the extension.
         Utility::CommitPrepared if catalog::extension().is_some() => match phase {
             Phase::Before => notices::survey(),
@@ -55,6 +50,28 @@ pub fn observe(utility: &Utility, phase: Phase) {
         },
         Utility::CommitPrepared => {}
     }
+}
+
+/// Makes way for a statement that drops or updates the extension, if it `concerns` the extension's owner.
+fn clear_extension(concerns: impl Fn(Oid) -> bool) {
+    const VIEWS: &str = "
+        SELECT c.oid FROM pg_class AS c JOIN pg_namespace AS n ON n.oid = c.relnamespace
+        WHERE c.relkind = 'v' AND n.nspname IN ('df', 'outlast') AND NOT starts_with(c.relname, '_')
+        ORDER BY c.oid DESC";
+    let found = xact::glance(|| {
+        // Without the right, the statement is about to fail, and must not disturb anybody.
+        let store = Store::find()
+            .filter(|store| concerns(store.owner()) && catalog::has_privileges_of(store.owner()));
+        Ok(store.map(|store| (store.query(VIEWS, &[], |row| row.get::<Oid>("oid")), store.anchor())))
+    });
+    let Some((views, anchor)) = found.unwrap_or_else(|failure| pg::raise(failure)) else { return };
+    if !fault::is_armed("skip_eviction") {
+        hold(catalog::current_database());
+    }
+    // The order in which everybody else takes them, so that waiting here can't deadlock: a query locks
+    // its views as it is parsed, and our code locks the anchor before any other table.
+    views.into_iter().chain([anchor]).for_each(lock::own_relation);
+    notices::survey();
 }
 
 /// Evicts the database's workers, and keeps new ones out until this transaction ends. What they were

@@ -3,6 +3,9 @@
 //! A test arms a point by writing an action to the file `outlast_faults/<point>` in the data directory.
 //! The first worker to get there renames the file to `<point>.hit`, writes its pid to `<point>.pid`, and
 //! acts. A `pause` lasts until the `.hit` file is removed; a `freeze` is deaf to signals meanwhile.
+//!
+//! A switch takes a safeguard away for as long as its file exists: `skip_exit_hook`, `skip_eviction`
+//! and `split_checkpoint`.
 
 /// Marks a point. The test that walks them all finds them by searching the source for this call.
 #[cfg(not(feature = "fault-points"))]

@@ -6,7 +6,7 @@
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 
-use outlast_roster::{DAWN, Duty, Job, LaneKey, Oid, Position, Process, Roster, Step, Time};
+use outlast_roster::{DAWN, Duty, LaneKey, Oid, Position, Process, Roster, Step, Time};
 
 use crate::pg::lock::{self, Wait};
 use crate::pg::xact::{self, Moment};
@@ -23,7 +23,9 @@ struct Notices {
     /// One bit for each channel that waiters listen on.
     channels: u64,
     fences: BTreeSet<(Oid, i64)>,
-    reconfigured: bool,
+    /// Pairs of a role and a database; `None` stands for all.
+    reconfigured: BTreeSet<(Option<Oid>, Option<Oid>)>,
+    renamed: bool,
     /// Whether this process has holds or errands in the roster.
     enrolled: bool,
 }
@@ -83,8 +85,13 @@ pub fn fence(class: Oid, instance: i64) {
 }
 
 /// A role's or database's settings changed, which connected workers would never see.
-pub fn reconfigured() {
-    note(|notices| notices.reconfigured = true);
+pub fn reconfigured(role: Option<Oid>, database: Option<Oid>) {
+    note(|notices| notices.reconfigured.extend([(role, database)]));
+}
+
+/// A role has a new name, which every database must hear of.
+pub fn renamed() {
+    note(|notices| notices.renamed = true);
 }
 
 /// This process's holds and errands end with its transaction, however that ends.
@@ -130,9 +137,11 @@ impl Notices {
         }
         woken.extend(self.duties.iter().filter_map(|(duty, at)| roster.announce(database, *duty, *at)));
         woken.extend(self.offers.iter().filter_map(|(lane, position)| roster.offer(*lane, *position, now)));
-        if self.reconfigured {
-            roster.reconsider();
-            woken.extend(roster.replace(|_: Job| true));
+        for (role, database) in &self.reconfigured {
+            woken.extend(roster.reconfigure(*role, *database, now));
+        }
+        if self.renamed {
+            roster.renamed = true;
             woken.extend(roster.launcher);
         }
         woken

@@ -72,6 +72,14 @@ impl Child {
         unsafe { pg_sys::GetBackgroundWorkerPid(self.0, &mut 0) == BgwHandleStatus::BGWH_STOPPED }
     }
 
+    /// `None` unless it is running.
+    pub fn pid(&self) -> Option<u32> {
+        let mut pid = 0;
+        // SAFETY: the handle is ours until `forget`.
+        let status = unsafe { pg_sys::GetBackgroundWorkerPid(self.0, &mut pid) };
+        (status == BgwHandleStatus::BGWH_STARTED).then_some(pid as u32)
+    }
+
     pub fn terminate(&self) {
         // SAFETY: the handle is ours until `forget`.
         unsafe { pg_sys::TerminateBackgroundWorker(self.0) }
@@ -80,6 +88,24 @@ impl Child {
     pub fn forget(self) {
         // SAFETY: the handle is ours, and is consumed.
         unsafe { pg_sys::pfree(self.0.cast()) }
+    }
+}
+
+/// The pids of all connected background workers, less parallel workers, which soon give their slots back.
+pub fn residents() -> Vec<u32> {
+    // SAFETY: background workers have the entries of the process array just before the WAL senders'.
+    // The fields are read without a lock, and a stale pid is weeded out by the lookup.
+    unsafe {
+        let end = (pg_sys::MaxBackends - pg_sys::max_wal_senders) as usize;
+        let entries = end - pg_sys::max_worker_processes as usize..end;
+        let resident = |index| {
+            let entry = (*pg_sys::ProcGlobal).allProcs.add(index);
+            let pid = (&raw const (*entry).pid).read_volatile();
+            let leader = (&raw const (*entry).lockGroupLeader).read_volatile();
+            ((leader.is_null() || leader == entry) && pg_sys::BackendPidGetProc(pid) == entry)
+                .then_some(pid as u32)
+        };
+        entries.filter_map(resident).collect()
     }
 }
 

@@ -6,7 +6,7 @@ use std::ffi::{CStr, c_char};
 use pgrx::pg_sys::{self, NodeTag, ObjectType};
 
 use super::memory::members;
-use super::{error, text};
+use super::{Oid, error, text};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Phase {
@@ -17,11 +17,17 @@ pub enum Phase {
 pub enum Utility {
     /// Drops or updates the extension.
     ChangeExtension,
+    /// Drops all that these roles own, which may include the extension.
+    DropOwned(Vec<Oid>),
     /// Drops, renames or moves a database, which no other session may be in.
     TakeDatabase(String),
     CopyDatabase(String),
-    /// Changes a database's options or settings, or a role's settings.
-    Reconfigure,
+    /// Changes a database's options or settings, or a role's. `None` stands for all.
+    Reconfigure {
+        role: Option<Oid>,
+        database: Option<String>,
+    },
+    RenameRole,
     CommitPrepared,
 }
 
@@ -81,32 +87,37 @@ unsafe extern "C-unwind" fn hook(
 unsafe fn classify(node: *mut pg_sys::Node) -> Option<Utility> {
     // SAFETY: each cast follows the node's tag, and names in parse trees are C strings.
     unsafe {
-        let is_ours = |name: *const c_char| CStr::from_ptr(name) == c"pg_outlast";
         let option = |options, name: &CStr| {
             members::<pg_sys::DefElem>(options).find(|option| CStr::from_ptr((**option).defname) == name)
         };
         match (*node).type_ {
-            NodeTag::T_DropStmt => {
-                let drop = &*node.cast::<pg_sys::DropStmt>();
-                let ours = drop.removeType == ObjectType::OBJECT_EXTENSION
-                    && members::<pg_sys::String>(drop.objects).any(|name| is_ours((*name).sval));
-                ours.then_some(Utility::ChangeExtension)
+            NodeTag::T_DropStmt => drops_extension(node.cast()).then_some(Utility::ChangeExtension),
+            NodeTag::T_DropOwnedStmt => {
+                let roles = members::<pg_sys::RoleSpec>((*node.cast::<pg_sys::DropOwnedStmt>()).roles);
+                Some(Utility::DropOwned(roles.map(|spec| role(spec)).collect()))
             }
-            NodeTag::T_AlterExtensionStmt => is_ours((*node.cast::<pg_sys::AlterExtensionStmt>()).extname)
-                .then_some(Utility::ChangeExtension),
+            NodeTag::T_AlterExtensionStmt => {
+                let name = CStr::from_ptr((*node.cast::<pg_sys::AlterExtensionStmt>()).extname);
+                (name == c"pg_outlast").then_some(Utility::ChangeExtension)
+            }
             NodeTag::T_DropdbStmt => {
                 Some(Utility::TakeDatabase(text::decode_c((*node.cast::<pg_sys::DropdbStmt>()).dbname)))
             }
             NodeTag::T_RenameStmt => {
                 let rename = &*node.cast::<pg_sys::RenameStmt>();
-                (rename.renameType == ObjectType::OBJECT_DATABASE)
-                    .then(|| Utility::TakeDatabase(text::decode_c(rename.subname)))
+                match rename.renameType {
+                    ObjectType::OBJECT_DATABASE => {
+                        Some(Utility::TakeDatabase(text::decode_c(rename.subname)))
+                    }
+                    ObjectType::OBJECT_ROLE => Some(Utility::RenameRole),
+                    _ => None,
+                }
             }
             NodeTag::T_AlterDatabaseStmt => {
                 let alter = &*node.cast::<pg_sys::AlterDatabaseStmt>();
                 Some(match option(alter.options, c"tablespace") {
                     Some(_) => Utility::TakeDatabase(text::decode_c(alter.dbname)),
-                    None => Utility::Reconfigure,
+                    None => reconfigure(std::ptr::null(), alter.dbname),
                 })
             }
             NodeTag::T_CreatedbStmt => {
@@ -116,8 +127,12 @@ unsafe fn classify(node: *mut pg_sys::Node) -> Option<Utility> {
                     named.map_or("template1".into(), |option| text::decode_c(pg_sys::defGetString(option))),
                 ))
             }
-            NodeTag::T_AlterDatabaseSetStmt | NodeTag::T_AlterRoleSetStmt | NodeTag::T_AlterRoleStmt => {
-                Some(Utility::Reconfigure)
+            NodeTag::T_AlterDatabaseSetStmt => {
+                Some(reconfigure(std::ptr::null(), (*node.cast::<pg_sys::AlterDatabaseSetStmt>()).dbname))
+            }
+            NodeTag::T_AlterRoleSetStmt => {
+                let alter = &*node.cast::<pg_sys::AlterRoleSetStmt>();
+                Some(reconfigure(alter.role, alter.database))
             }
             NodeTag::T_TransactionStmt => {
                 let kind = (*node.cast::<pg_sys::TransactionStmt>()).kind;
@@ -125,6 +140,41 @@ unsafe fn classify(node: *mut pg_sys::Node) -> Option<Utility> {
                     .then_some(Utility::CommitPrepared)
             }
             _ => None,
+        }
+    }
+}
+
+/// The extension lives in pg_catalog and its schemas are its members, so no DROP SCHEMA can take it along.
+/// Its functions do depend on PL/pgSQL.
+unsafe fn drops_extension(statement: *const pg_sys::DropStmt) -> bool {
+    // SAFETY: the objects of DROP EXTENSION are strings.
+    unsafe {
+        let cascades = (*statement).behavior == pg_sys::DropBehavior::DROP_CASCADE;
+        (*statement).removeType == ObjectType::OBJECT_EXTENSION
+            && members::<pg_sys::String>((*statement).objects)
+                .map(|name| CStr::from_ptr((*name).sval))
+                .any(|name| name == c"pg_outlast" || (cascades && name == c"plpgsql"))
+    }
+}
+
+/// 0 for a role that doesn't exist, which the statement itself then reports.
+unsafe fn role(spec: *const pg_sys::RoleSpec) -> Oid {
+    // SAFETY: the caller passes a parse node. PUBLIC is the one kind that the lookup would raise for.
+    unsafe {
+        match (*spec).roletype {
+            pg_sys::RoleSpecType::ROLESPEC_PUBLIC => 0,
+            _ => pg_sys::get_rolespec_oid(spec, true).to_u32(),
+        }
+    }
+}
+
+/// Either may be null.
+unsafe fn reconfigure(spec: *const pg_sys::RoleSpec, database: *const c_char) -> Utility {
+    // SAFETY: the caller passes parts of a parse tree.
+    unsafe {
+        Utility::Reconfigure {
+            role: (!spec.is_null()).then(|| role(spec)),
+            database: (!database.is_null()).then(|| text::decode_c(database)),
         }
     }
 }

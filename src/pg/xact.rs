@@ -44,6 +44,7 @@ pub fn flush_commit() {
 }
 
 /// Commits what has been done so far, which breaks exactly-once: tests use it to show that they would notice.
+#[cfg(feature = "fault-points")]
 pub fn split() {
     // SAFETY: called at an executor's top level, with no portal or snapshot active.
     unsafe {

@@ -68,7 +68,9 @@ impl Agenda {
     }
 
     pub fn next(&self) -> Time {
-        self.due.iter().zip(&self.rests).map(|(due, rest)| rest.until.max(*due)).min().unwrap_or(NEVER)
+        // Deleted requests are looked for in a turn at sending, and so not while that rests.
+        let rest_end = |duty| self.rest_end(if duty == Duty::HttpCheck { Duty::Http } else { duty });
+        Duty::ALL.into_iter().map(|duty| self.due[duty as usize].max(rest_end(duty))).fold(NEVER, Time::min)
     }
 
     /// Leaves it all to the next dispatcher.

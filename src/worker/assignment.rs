@@ -42,7 +42,7 @@ impl Claimant {
         let found = cursor::ready(store, self.lane, from, LOOKAHEAD);
         let now = process::now();
         let (taken, woken) =
-            shmem::roster(|roster| roster.end_scan(self.ticket, &found, found.len() < LOOKAHEAD, now));
+            shmem::roster(|roster| roster.end_scan(self.ticket, &found, found.len() < LOOKAHEAD));
         process::wake(woken);
         let Some(position) = taken else { return Ok(None) };
         fault::point("executor.claim");

@@ -16,6 +16,8 @@ use crate::{fault, settings};
 
 /// Errands served between looks at everything else.
 const ERRAND_BATCH: usize = 16;
+/// A busy dispatcher that lasts this long has got over whatever its predecessors died of.
+const PROBATION: Time = 2 * SECOND;
 
 struct Dispatcher {
     worker: Worker,
@@ -26,16 +28,10 @@ struct Dispatcher {
 }
 
 pub fn run(ticket: Ticket, database: Oid) -> Result<(), Failure> {
-    // A database's owner can choose its settings, and this process is a superuser's.
-    for (name, value) in [
-        (c"search_path", c"pg_catalog, pg_temp"),
-        (c"statement_timeout", c"0"),
-        (c"lock_timeout", c"0"),
-        (c"TimeZone", c"UTC"),
-        (c"DateStyle", c"ISO, MDY"),
-    ] {
-        xact::engine(Durability::Deferred, || Ok(guc::pin(name, value)))?;
-    }
+    xact::engine(Durability::Deferred, || {
+        pin_settings();
+        Ok(())
+    })?;
     // Taken before the look: if the extension is created just after it, that announces itself anew.
     let mut agenda = Agenda::new();
     agenda.merge(shmem::roster(|roster| roster.take_duties(database)));
@@ -62,27 +58,39 @@ pub fn run(ticket: Ticket, database: Oid) -> Result<(), Failure> {
     Ok(())
 }
 
+/// A database's owner can choose its settings, and this process is a superuser's.
+fn pin_settings() {
+    let settings = [
+        (c"search_path", c"pg_catalog, pg_temp"),
+        (c"statement_timeout", c"0"),
+        (c"lock_timeout", c"0"),
+        (c"transaction_timeout", c"0"),
+        (c"TimeZone", c"UTC"),
+        (c"DateStyle", c"ISO, MDY"),
+    ];
+    // Older servers lack some.
+    for (name, value) in settings.into_iter().filter(|(name, _)| guc::show(name).is_some()) {
+        guc::pin(name, value);
+    }
+}
+
 impl Dispatcher {
     fn work(&mut self) -> Result<(), Failure> {
-        let (ticket, job) = (self.worker.ticket, self.worker.job);
         // A new dispatcher knows nothing of the queue of requests, and so reads it from the start.
         self.agenda.add(Duty::Http, DAWN);
-        let mut worked_at = process::now();
+        // Its predecessor may have died between hearing of an errand and taking it.
+        self.agenda.add(Duty::Errands, DAWN);
+        let began = process::now();
+        let mut worked_at = began;
         loop {
             let reloaded = process::attend();
             let now = process::now();
-            let (announced, must_leave) =
-                shmem::roster(|roster| (roster.take_duties(job.home()), roster.must_leave(ticket, now)));
-            self.agenda.merge(announced);
-            if shmem::roster(|roster| roster.is_evicted(ticket)) {
-                return Err(Failure::new("57P01", "the dispatcher was evicted"));
-            }
+            let must_leave = self.listen(now)?;
             let closed = super::closed_gate();
             let leaving = must_leave || closed.is_some();
             let prodded = self.serve_errands(closed);
-            let is_due = self.next_due() <= now;
-            if is_due || prodded {
-                worked_at = now;
+            let has_work = prodded || self.next_due() <= now;
+            if has_work {
                 process::report_activity(Some(c"dispatching"));
             }
             // Even one that must leave takes a turn, or under heavy contention none would ever finish anything.
@@ -92,34 +100,54 @@ impl Dispatcher {
             self.deliver(reloaded, leaving, now)?;
 
             let busy = self.delivery.is_busy();
-            if busy {
+            if has_work || busy {
                 worked_at = now;
             }
-            let leave_at = worked_at.min(now) + settings::idle_timeout();
-            let next = if closed.is_some() {
-                self.delivery.next_due().max(now + SECOND / 100)
-            } else {
-                self.next_due()
+            let leave_at = if busy { NEVER } else { worked_at.min(now) + settings::idle_timeout() };
+            let next = match closed {
+                Some(_) => self.delivery.next_due().max(now + SECOND / 100),
+                None => self.next_due(),
             };
             if !busy && (leaving || (now >= leave_at && next > now)) {
-                closed.inspect(|reason| super::stand_down(ticket, job, *reason));
+                match closed {
+                    Some(reason) => super::stand_down(self.worker.ticket, reason),
+                    None => shmem::roster(|roster| roster.unblock(self.worker.job)),
+                }
                 return Ok(());
             }
-            let has_time = next > process::now();
-            process::wake(shmem::roster(|roster| {
-                if !busy {
-                    roster.stop_lingering(ticket);
-                }
+            self.rest(next, leave_at, now - began > PROBATION);
+        }
+    }
+
+    /// Takes in what was announced. Returns whether this dispatcher must make way for another worker.
+    fn listen(&mut self, now: Time) -> Result<bool, Failure> {
+        let Worker { ticket, job, .. } = self.worker;
+        let (announced, must_leave, evicted) = shmem::roster(|roster| {
+            (roster.take_duties(job.home()), roster.must_leave(ticket, now), roster.is_evicted(ticket))
+        });
+        self.agenda.merge(announced);
+        if evicted { Err(Failure::new("57P01", "the dispatcher was evicted")) } else { Ok(must_leave) }
+    }
+
+    /// Tells the roster how things stand, and sleeps if there is time before `next`.
+    fn rest(&self, next: Time, leave_at: Time, has_lasted: bool) {
+        let Worker { ticket, job, .. } = self.worker;
+        let (now, busy) = (process::now(), self.delivery.is_busy());
+        let idle = next > now && !busy;
+        let woken = shmem::roster(|roster| {
+            // Not sooner, or dispatchers that die of every response would be restarted with no back-off.
+            if idle || has_lasted {
                 roster.unblock(job);
-                roster.set_idle(ticket, has_time && !busy)
-            }));
-            let statistics = process::report_statistics();
-            if has_time {
-                process::report_activity(None);
-                // A clock that is stepped forward brings timers due without waking anybody.
-                let timeout = process::until(next.min(if busy { NEVER } else { leave_at }).min(now + SECOND));
-                process::wait(statistics.map_or(timeout, |soon| soon.min(timeout)), self.delivery.socket());
             }
+            [if busy { None } else { roster.stop_lingering(ticket) }, roster.set_idle(ticket, idle)]
+        });
+        process::wake(woken.into_iter().flatten());
+        let statistics = process::report_statistics();
+        if next > now {
+            process::report_activity(None);
+            // A clock that is stepped forward brings timers due without waking anybody.
+            let timeout = process::until(next.min(leave_at).min(now + SECOND));
+            process::wait(statistics.map_or(timeout, |soon| soon.min(timeout)), self.delivery.socket());
         }
     }
 
@@ -156,7 +184,9 @@ impl Dispatcher {
         if reloaded {
             self.agenda.add(Duty::Retention, now);
         }
-        for duty in [Duty::Survey, Duty::Refusals, Duty::Schedules, Duty::Queues, Duty::Retention] {
+        for duty in
+            [Duty::Survey, Duty::Refusals, Duty::Schedules, Duty::Queues, Duty::Retention, Duty::Renames]
+        {
             if self.agenda.is_due(duty, now) {
                 self.agenda.take(duty);
                 let outcome = self.perform(duty, now);
@@ -188,6 +218,7 @@ impl Dispatcher {
                     Duty::Queues,
                     Duty::Schedules,
                     Duty::Retention,
+                    Duty::Refusals,
                 ] {
                     self.agenda.add(duty, DAWN);
                 }
@@ -195,6 +226,10 @@ impl Dispatcher {
                 Ok(NEVER)
             }
             Duty::Refusals => Ok(if turns::refuse(worker)? { now + SECOND / 200 } else { NEVER }),
+            Duty::Renames => worker.transact(Durability::Local, |store| {
+                store.execute("SELECT outlast._follow_renames()", &[]);
+                Ok(NEVER)
+            }),
             Duty::Retention => {
                 let mut purged = self.purged;
                 let instances = worker

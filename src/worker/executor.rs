@@ -77,8 +77,7 @@ pub fn run(ticket: Ticket, lane: LaneKey) -> Result<(), Failure> {
 fn abandon_lane(ticket: Ticket) -> Result<(), Failure> {
     shmem::roster(|roster| roster.begin_scan(ticket));
     if super::capture_epoch()?.is_none() {
-        let now = process::now();
-        let _ = shmem::roster(|roster| roster.end_scan(ticket, &[], true, now));
+        let _ = shmem::roster(|roster| roster.end_scan(ticket, &[], true));
     }
     Ok(())
 }
@@ -93,11 +92,11 @@ impl Executor {
     }
 
     fn work(&self) -> Result<(), Failure> {
-        let (job, mut worked_at) = (Job::Executor(self.lane), process::now());
+        let (mut worked_at, mut troubles) = (process::now(), 0);
         loop {
             process::attend();
             if let Some(reason) = super::closed_gate() {
-                super::stand_down(self.ticket, job, reason);
+                super::stand_down(self.ticket, reason);
                 return Ok(());
             }
             let now = process::now();
@@ -107,7 +106,10 @@ impl Executor {
                 return Ok(());
             };
             if let Some(from) = from {
-                self.visit(from)?;
+                troubles = if self.visit(from)? { 0 } else { troubles + 1 };
+                if troubles > 0 {
+                    pause_after_trouble(troubles);
+                }
                 process::report_statistics();
                 worked_at = process::now();
                 continue;
@@ -123,25 +125,21 @@ impl Executor {
         }
     }
 
-    fn visit(&self, from: Position) -> Result<(), Failure> {
+    /// Returns false after trouble that is no step's fault, such as a full disk.
+    fn visit(&self, from: Position) -> Result<bool, Failure> {
         let outcome = self.run_steps(from);
         let now = process::now();
-        let unfinished = outcome.as_ref().is_ok_and(|finished| !finished);
-        let took_one =
-            shmem::roster(|roster| roster.slot(self.ticket).is_some_and(|slot| slot.visit.is_some()));
+        let (went_well, unfinished) = (outcome.is_ok(), outcome.as_ref().is_ok_and(|finished| !finished));
         if let Err(failure) = outcome {
             super::tolerate(self.ticket, "run a step", failure)?;
             // The instance is passed over for now, so that one in trouble doesn't hold up the rest.
             process::wake(shmem::roster(|roster| roster.put_off(self.ticket, now + TROUBLE_PAUSE)));
-            if !took_one {
-                process::wait(process::until(now + TROUBLE_PAUSE / 10), None);
-            }
         }
         process::wake(shmem::roster(|roster| {
             roster.unblock(Job::Executor(self.lane));
             roster.end_visit(self.ticket, unfinished, now)
         }));
-        Ok(())
+        Ok(went_well)
     }
 
     /// Runs one instance's consecutive steps. Returns false if the instance must be looked at again.
@@ -225,6 +223,7 @@ impl Executor {
                 Event::Finished { task: step.task, outcome: Ok(Value::Rows(rows?)), report: report.clone() };
             *stage = Stage::Engine;
             let interrupted = process::end_step();
+            #[cfg(feature = "fault-points")]
             if fault::is_armed("split_checkpoint") {
                 xact::split();
             }
@@ -246,6 +245,12 @@ impl Executor {
             Ok(verdict)
         })
     }
+}
+
+/// Trouble at every instance of a long lane must not become a busy loop.
+fn pause_after_trouble(in_a_row: u32) {
+    process::reset_latch();
+    process::wait(Duration::from_millis(1 << in_a_row.min(8)), None);
 }
 
 /// A random pause, so that the two sides of a conflict don't meet again.

@@ -1,6 +1,7 @@
 //! The launcher: starts workers where the roster says that there is work, and frees the slots of the dead.
 
 use std::collections::HashMap;
+use std::mem::take;
 
 use outlast_engine::Failure;
 use outlast_roster::{
@@ -21,8 +22,8 @@ const SHORTAGE: Time = SECOND;
 #[derive(Default)]
 struct Launcher {
     children: HashMap<Ticket, Child>,
-    /// Databases still to be looked into.
-    unsurveyed: Vec<Oid>,
+    /// Duties for every database that the roster has had no room for yet.
+    untold: Vec<(Oid, Duty)>,
     /// How many slots we had when the postmaster last refused one, and when.
     shortage: Option<(u32, Time)>,
 }
@@ -39,9 +40,11 @@ pub fn main() -> Result<(), Failure> {
     fault::point("launcher.loop");
 
     let mut launcher = Launcher::default();
+    // A predecessor may have died before a reload.
+    adopt_settings();
     loop {
         if process::attend() {
-            shmem::roster(|roster| roster.reconsider());
+            adopt_settings();
         }
         let next = launcher.turn(process::now())?;
         // A clock that is stepped forward brings timers due without waking anybody.
@@ -50,20 +53,21 @@ pub fn main() -> Result<(), Failure> {
     }
 }
 
+/// Both under one lock, or a worker could stand down for the old setting just after the blocks were lifted.
+fn adopt_settings() {
+    shmem::roster(|roster| {
+        roster.disabled = !settings::ENABLED.get();
+        roster.reconsider(|_| true);
+    });
+}
+
 impl Launcher {
     /// Returns when to look again.
     fn turn(&mut self, now: Time) -> Result<Time, Failure> {
         let has_orphans = self.reap(now);
         self.survey()?;
-        self.shortage = self.shortage.filter(|(_, at)| (0..SHORTAGE).contains(&(now - at)));
-        // One slot is ours, and one is the logical replication launcher's.
-        let slots =
-            self.shortage.map_or(guc::max_worker_processes().saturating_sub(2).max(1), |(slots, _)| slots);
-        let limits = Limits { slots, executors: settings::MAX_EXECUTORS.get() as u32 };
-        let plan = shmem::roster(|roster| {
-            roster.disabled = !settings::ENABLED.get();
-            roster.plan(limits, now)
-        });
+        let limits = self.limits(now);
+        let plan = shmem::roster(|roster| roster.plan(limits, now));
         process::wake(plan.wake);
         plan.terminate.into_iter().for_each(|ticket| self.terminate(ticket));
 
@@ -79,6 +83,23 @@ impl Launcher {
             next = next.min(now + ORPHAN_CHECK);
         }
         Ok(self.shortage.map_or(next, |(_, at)| next.min(at + SHORTAGE)))
+    }
+
+    /// Counts other extensions' workers, or long steps could take the slot that is kept for dispatchers.
+    fn limits(&mut self, now: Time) -> Limits {
+        self.shortage = self.shortage.filter(|(_, at)| (0..SHORTAGE).contains(&(now - at)));
+        let mut others = bgworker::residents();
+        others.retain(|pid| self.children.values().all(|child| child.pid() != Some(*pid)));
+        shmem::roster(|roster| {
+            others
+                .retain(|pid| roster.slots.iter().filter_map(|slot| slot.process).all(|own| own.pid != *pid));
+        });
+        // This process is among them. The logical replication launcher may not have connected yet.
+        let slots = guc::max_worker_processes().saturating_sub(others.len().max(2) as u32).max(1);
+        Limits {
+            slots: self.shortage.map_or(slots, |(granted, _)| granted.min(slots)),
+            executors: settings::MAX_EXECUTORS.get() as u32,
+        }
     }
 
     /// Returns whether workers of an earlier launcher are still running.
@@ -118,23 +139,27 @@ impl Launcher {
 
     /// Has a dispatcher look once into each database. After that, commits say where the work is.
     fn survey(&mut self) -> Result<(), Failure> {
-        if self.unsurveyed.is_empty() && shmem::roster(|roster| std::mem::take(&mut roster.overflowed)) {
-            self.unsurveyed = xact::engine(Durability::Deferred, || Ok(catalog::databases()))?;
+        if self.untold.is_empty() {
+            let wanted = shmem::roster(|roster| {
+                [(take(&mut roster.overflowed), Duty::Survey), (take(&mut roster.renamed), Duty::Renames)]
+            });
+            for (_, duty) in wanted.into_iter().filter(|(is_wanted, _)| *is_wanted) {
+                let databases = xact::engine(Durability::Deferred, || Ok(catalog::databases()))?;
+                self.untold.extend(databases.into_iter().map(|oid| (oid, duty)));
+            }
         }
-        if !self.unsurveyed.is_empty() {
+        if !self.untold.is_empty() {
             process::wake(shmem::roster(|roster| {
-                let room = (MAX_DATABASES - roster.databases.len()).min(self.unsurveyed.len());
-                self.unsurveyed
-                    .drain(..room)
-                    .filter_map(|oid| roster.announce(oid, Duty::Survey, DAWN))
-                    .collect::<Vec<_>>()
+                let room = (MAX_DATABASES - roster.databases.len()).min(self.untold.len());
+                let told = self.untold.drain(..room);
+                told.filter_map(|(oid, duty)| roster.announce(oid, duty, DAWN)).collect::<Vec<_>>()
             }));
         }
         Ok(())
     }
 
     fn start(&mut self, ticket: Ticket, job: Job, now: Time) -> Result<bool, Failure> {
-        if !xact::engine(Durability::Deferred, || Ok(vet(job, now)))? {
+        if !xact::engine(Durability::Deferred, || Ok(vet(ticket, job, now)))? {
             return Ok(false);
         }
         let kind = match job {
@@ -157,7 +182,7 @@ impl Launcher {
 }
 
 /// Whether a worker for `job` could connect. Failing to would be FATAL.
-fn vet(job: Job, now: Time) -> bool {
+fn vet(ticket: Ticket, job: Job, now: Time) -> bool {
     let Some(home) = catalog::database(job.home()) else {
         shmem::roster(|roster| roster.forget(job.home()));
         return false;
@@ -166,17 +191,20 @@ fn vet(job: Job, now: Time) -> bool {
         && launch::admit(lane.role, lane.target).is_err()
     {
         process::wake(shmem::roster(|roster| {
-            roster.block(job, Reason::Refused, now);
+            roster.stand_down(ticket, Reason::Refused, now);
             roster.announce(lane.home, Duty::Refusals, DAWN)
         }));
         return false;
     }
     let target = catalog::database(job.target()).unwrap_or(home);
-    if !target.accepts_connections
-        && shmem::roster(|roster| roster.block(job, Reason::Unreachable, now))
-        && !target.is_template
-    {
+    if target.accepts_connections {
+        return true;
+    }
+    if target.is_template && job == Job::Dispatcher(job.home()) {
+        // Such as template0, which would keep an idle launcher awake. ALTER DATABASE brings it back.
+        shmem::roster(|roster| roster.is_current(ticket).then(|| roster.forget(job.home())));
+    } else if shmem::roster(|roster| roster.stand_down(ticket, Reason::Unreachable, now)) {
         error::log(format!("pg_outlast is waiting for database \"{}\" to allow connections", target.name));
     }
-    target.accepts_connections
+    false
 }

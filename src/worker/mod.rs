@@ -62,14 +62,15 @@ pub fn main(ticket: Ticket) -> Result<(), Failure> {
 }
 
 fn serve(ticket: Ticket) -> Result<(), Failure> {
-    fault::point("worker.start");
     let me = process::me();
     TICKET.set(Some(ticket));
     bgworker::at_exit(|| {
         if let Some(ticket) = TICKET.get().filter(|_| !fault::is_armed("skip_exit_hook")) {
             shmem::roster(|roster| roster.detach(ticket));
         }
+        fault::point("worker.exit");
     });
+    fault::point("worker.start");
     let Some(job) =
         shmem::roster(|roster| roster.attach(ticket, me).inspect(|_| process::accept_interrupts(ticket)))
     else {
@@ -110,14 +111,10 @@ fn closed_gate() -> Option<Reason> {
         .then_some(Reason::ReadOnly)
 }
 
-/// Keeps the launcher from starting another worker for `job` until something changes.
-fn stand_down(ticket: Ticket, job: Job, reason: Reason) {
+/// Keeps the launcher from starting another worker for the same job until something changes.
+fn stand_down(ticket: Ticket, reason: Reason) {
     let now = process::now();
-    // A worker that is being replaced has read settings that are out of date.
-    let current = |roster: &outlast_roster::Roster| {
-        roster.slot(ticket).is_some_and(|slot| slot.leave == outlast_roster::Leave::No)
-    };
-    let news = shmem::roster(|roster| current(roster) && roster.block(job, reason, now));
+    let news = shmem::roster(|roster| roster.stand_down(ticket, reason, now));
     if news && reason == Reason::ReadOnly {
         error::log("pg_outlast is holding its work while default_transaction_read_only is on");
     }

@@ -71,7 +71,7 @@ impl Home for Remote {
             event,
         });
         loop {
-            match errand::ask(self.0, &post)? {
+            match errand::ask(self.0, &post).map_err(excuse)? {
                 Posted::Recorded => {
                     fault::point("remote.commit");
                     return Ok(Verdict::Recorded(None));
@@ -85,6 +85,14 @@ impl Home for Remote {
     fn committed(&self) {
         // Any wake-up has the dispatcher look again at the instances that it put off.
         process::wake(shmem::roster(|roster| roster.announce(self.0, Duty::Errands, DAWN)));
+    }
+}
+
+/// A dispatcher that was cancelled, or whose database is read-only, says nothing against the step.
+fn excuse(failure: Failure) -> Failure {
+    match failure.sqlstate.as_str() {
+        "57014" | "25006" => Failure::new("08006", failure.message),
+        _ => failure,
     }
 }
 

@@ -5,7 +5,8 @@ use crate::*;
 impl Roster {
     fn enrol(&mut self, oid: Oid) -> Option<&mut Database> {
         if self.database(oid).is_none() {
-            let fresh = Database { oid, due: [NEVER; Duty::ALL.len()], ..Database::default() };
+            let turn = self.next_serial();
+            let fresh = Database { oid, due: [NEVER; Duty::ALL.len()], turn, ..Database::default() };
             self.overflowed |= self.databases.push(fresh).is_none();
         }
         self.database_mut(oid)
@@ -40,8 +41,12 @@ impl Roster {
         for slot in self.slots.iter_mut().filter(|slot| slot.job == Job::Executor(key)) {
             slot.floor = slot.floor.min(position);
         }
+        let turn = self.next_serial();
         if let Some(lane) = self.lane_mut(key) {
             let known = lane.has_work();
+            if !known {
+                lane.turn = turn;
+            }
             lane.from = lane.from.min(position);
             if known && !self.active().any(|slot| slot.job == Job::Executor(key) && slot.phase == Phase::Idle)
             {
@@ -50,7 +55,7 @@ impl Roster {
             }
             return self.summon(key);
         }
-        let lane = Lane { key, from: position, rewind_at: NEVER, ..Lane::default() };
+        let lane = Lane { key, from: position, rewind_at: NEVER, turn, ..Lane::default() };
         if self.lanes.push(lane).is_none() {
             return self.announce(key.home, Duty::Survey, now + SECOND);
         }
@@ -68,14 +73,28 @@ impl Roster {
             return slot.process;
         }
         // Under full load the launcher could do nothing, so it is left asleep.
+        let serving = self.serving(key).count();
         let saturated = !self.executor_fits()
-            && self.active().any(own)
-            && !self.active().any(|slot| matches!(slot.job, Job::Executor(_)) && slot.phase == Phase::Idle);
+            && serving > 0
+            && !self.active().any(|slot| matches!(slot.job, Job::Executor(_)) && slot.phase == Phase::Idle)
+            && (serving == self.executors() || self.lane_richer_than(serving).is_none());
         if saturated { None } else { self.launcher }
     }
 
-    /// Starts no worker for `job` for a while. Returns whether that is news.
-    pub fn block(&mut self, job: Job, reason: Reason, now: Time) -> bool {
+    /// Whether settings, roles and databases are as they were when the ticket was issued.
+    pub fn is_current(&self, ticket: Ticket) -> bool {
+        ticket.generation > self.reconsidered
+    }
+
+    /// Starts no worker for the ticket's job for a while. Returns whether that is news.
+    ///
+    /// A reason found before the latest change may be gone, so it is left to a fresh worker to find again.
+    pub fn stand_down(&mut self, ticket: Ticket, reason: Reason, now: Time) -> bool {
+        let job = self.slot(ticket).map(|slot| slot.job).filter(|_| self.is_current(ticket));
+        job.is_some_and(|job| self.block(job, reason, now))
+    }
+
+    pub(crate) fn block(&mut self, job: Job, reason: Reason, now: Time) -> bool {
         self.block_mut(job).is_some_and(|block| block.set(reason, now))
     }
 
@@ -92,15 +111,36 @@ impl Roster {
         }
     }
 
-    /// Settings, roles or databases changed: try everything again now, and work out expiry anew.
-    pub fn reconsider(&mut self) {
-        for database in self.databases.iter_mut() {
+    /// The settings of some jobs changed: try them again now, and work out expiry anew.
+    pub fn reconsider(&mut self, affected: impl Fn(Job) -> bool) {
+        self.reconsidered = self.next_serial();
+        for database in self.databases.iter_mut().filter(|entry| affected(Job::Dispatcher(entry.oid))) {
             database.due[Duty::Retention as usize] = DAWN;
+            database.block.until = DAWN;
         }
-        let databases = self.databases.iter_mut().map(|database| &mut database.block);
-        for block in databases.chain(self.lanes.iter_mut().map(|lane| &mut lane.block)) {
-            block.until = DAWN;
+        for lane in self.lanes.iter_mut().filter(|lane| affected(Job::Executor(lane.key))) {
+            lane.block.until = DAWN;
         }
+    }
+
+    /// A role or a database was altered, which connected workers would never see; `None` stands for all.
+    /// Those concerned make way for fresh ones after their current step. Returns whom to wake.
+    #[must_use]
+    pub fn reconfigure(&mut self, role: Option<Oid>, database: Option<Oid>, now: Time) -> Vec<Process> {
+        let affected = |job: Job| {
+            role.is_none_or(|oid| oid == job.role()) && database.is_none_or(|oid| oid == job.target())
+        };
+        self.reconsider(affected);
+        // The launcher may have forgotten a template that allowed no connections.
+        if let (None, Some(database)) = (role, database) {
+            let _ = self.announce(database, Duty::Survey, now);
+        }
+        let mut woken: Vec<Process> = self.launcher.into_iter().collect();
+        for slot in self.slots.iter_mut().filter(|slot| slot.leave == Leave::No && affected(slot.job)) {
+            slot.leave = Leave::Soon;
+            woken.extend(slot.process);
+        }
+        woken
     }
 
     /// The database has no installation, so its workers have nothing to serve.
@@ -132,6 +172,10 @@ impl Roster {
         if !self.holds.iter().any(|hold| hold.database == database && hold.pid == pid) {
             self.holds.push(Hold { database, pid })?;
         }
+        // If the database is dropped, this has the launcher notice, and forget its far-off timers.
+        if let Some(entry) = self.database_mut(database) {
+            entry.due[Duty::Survey as usize] = DAWN;
+        }
         let inside = |slot: &&mut Slot| slot.job.home() == database || slot.job.target() == database;
         // A step may itself be the holder.
         let other = |slot: &&mut Slot| slot.process.is_none_or(|process| process.pid != pid);
@@ -144,17 +188,5 @@ impl Roster {
 
     pub fn release(&mut self, pid: u32) {
         self.holds.retain(|hold| hold.pid != pid);
-    }
-
-    /// Asks workers to make way for fresh ones after their current step. Returns whom to wake.
-    #[must_use]
-    pub fn replace(&mut self, which: impl Fn(Job) -> bool) -> Vec<Process> {
-        let chosen = self.slots.iter_mut().filter(|slot| slot.leave == Leave::No && which(slot.job));
-        chosen
-            .filter_map(|slot| {
-                slot.leave = Leave::Soon;
-                slot.process
-            })
-            .collect()
     }
 }

@@ -6,7 +6,7 @@
 use crate::*;
 
 impl Roster {
-    fn lane_of(&self, ticket: Ticket) -> Option<LaneKey> {
+    pub(crate) fn lane_of(&self, ticket: Ticket) -> Option<LaneKey> {
         match self.slot(ticket)?.job {
             Job::Executor(key) => Some(key),
             Job::Dispatcher(_) => None,
@@ -33,10 +33,10 @@ impl Roster {
         ticket: Ticket,
         found: &[Position],
         complete: bool,
-        now: Time,
     ) -> (Option<Position>, Option<Process>) {
         let Some(key) = self.lane_of(ticket) else { return (None, None) };
         let floor = self.slot(ticket).map_or(Position::FIRST, |slot| slot.floor);
+        let turn = self.next_serial();
         let Some(lane) = self.lane_mut(key) else { return (None, None) };
 
         let mut untaken = found.iter().copied().filter(|position| *position >= lane.from);
@@ -44,7 +44,7 @@ impl Roster {
         let beyond =
             if complete { Position::END } else { found.last().map_or(lane.from, |last| last.next()) };
         lane.from = lane.from.max(untaken.next().unwrap_or(beyond).min(floor));
-        lane.served_at = now;
+        lane.turn = turn;
         let more = lane.has_work();
 
         if let Some(slot) = self.slot_mut(ticket)
@@ -69,7 +69,8 @@ impl Roster {
         self.offer(key, position, now)
     }
 
-    /// Scans the executor's lane from its beginning at time `at`. Returns whom to wake.
+    /// Scans the executor's lane from its beginning after time `at`, and after the instances that are
+    /// ready by then. Returns whom to wake.
     #[must_use]
     pub fn put_off(&mut self, ticket: Ticket, at: Time) -> Option<Process> {
         let lane = self.lane_mut(self.lane_of(ticket)?)?;

@@ -33,6 +33,8 @@ plain_struct! {
         pub unclean_at: Time,
         /// A database didn't fit, so the launcher must look into all of them again.
         pub overflowed: bool,
+        /// A role was renamed, which the launcher must tell every database.
+        pub renamed: bool,
         pub limits: Limits,
         pub slots: Bounded<Slot, MAX_SLOTS>,
         pub databases: Bounded<Database, MAX_DATABASES>,
@@ -44,6 +46,10 @@ plain_struct! {
         starved_lanes: u32,
         /// Likewise for databases that need a dispatcher.
         starved_databases: u32,
+        /// A lane that should give up an executor for one that has far fewer.
+        crowded: Option<LaneKey>,
+        /// The serial at the latest change of settings. An older ticket's holder may have missed it.
+        reconsidered: u64,
     }
 }
 
@@ -88,6 +94,17 @@ impl Roster {
 
     fn executors(&self) -> usize {
         self.active().filter(|slot| matches!(slot.job, Job::Executor(_))).count()
+    }
+
+    /// The executors of a lane that are not on their way out.
+    fn serving(&self, key: LaneKey) -> impl Iterator<Item = &Slot> {
+        self.active().filter(move |slot| slot.job == Job::Executor(key) && slot.leave == Leave::No)
+    }
+
+    /// A lane that could give an executor to one that has `few`, and still have as many.
+    fn lane_richer_than(&self, few: usize) -> Option<LaneKey> {
+        let mut lanes = self.active().filter_map(|slot| self.lane_of(slot.ticket));
+        lanes.find(|key| self.serving(*key).count() >= few + 2)
     }
 
     fn lingerers(&self) -> usize {

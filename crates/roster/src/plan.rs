@@ -36,25 +36,54 @@ pub struct Plan {
     pub next: Time,
 }
 
+/// A job that could use a worker.
+struct Need {
+    job: Job,
+    /// How many it has already.
+    serving: usize,
+    turn: u64,
+}
+
+/// The needs that no slot was found for.
+#[derive(Default)]
+struct Unmet {
+    /// Databases with no dispatcher.
+    homeless: usize,
+    /// Lanes with no executor.
+    starved: usize,
+    /// Lanes whose executors are all busy.
+    hungry: usize,
+}
+
 impl Roster {
     pub fn plan(&mut self, limits: Limits, now: Time) -> Plan {
         self.limits = Limits { slots: limits.slots.min(MAX_SLOTS as u32), ..limits };
         let mut plan = Plan { next: NEVER, ..Plan::default() };
         self.tidy(now, &mut plan);
 
-        let mut homeless = 0;
-        for database in self.needy_databases(now, &mut plan) {
-            if !self.start(Job::Dispatcher(database), now, &mut plan) {
-                homeless += 1;
+        let mut line = self.needy_databases(now, &mut plan);
+        line.extend(self.needy_lanes(now, &mut plan));
+        // One line for both kinds, or busy databases could keep every step waiting, or the reverse.
+        line.sort_by_key(|need| (need.serving, need.turn));
+        let mut unmet = Unmet::default();
+        self.crowded = None;
+        for Need { job, serving, .. } in line {
+            let is_dispatcher = matches!(job, Job::Dispatcher(_));
+            if (is_dispatcher || self.executor_fits()) && self.start(job, now, &mut plan) {
+                continue;
+            }
+            match (is_dispatcher, serving) {
+                (true, _) => unmet.homeless += 1,
+                (false, 0) => unmet.starved += 1,
+                (false, _) => {
+                    if unmet.hungry == 0 {
+                        self.crowded = self.lane_richer_than(serving);
+                    }
+                    unmet.hungry += 1;
+                }
             }
         }
-        let (mut starved, mut hungry) = (0, 0);
-        for (key, serving) in self.needy_lanes(now, &mut plan) {
-            if !(self.executor_fits() && self.start(Job::Executor(key), now, &mut plan)) {
-                *(if serving == 0 { &mut starved } else { &mut hungry }) += 1;
-            }
-        }
-        self.make_room(homeless, starved, hungry, now, &mut plan);
+        self.make_room(unmet, now, &mut plan);
         plan
     }
 
@@ -68,9 +97,10 @@ impl Roster {
     fn start(&mut self, job: Job, now: Time, plan: &mut Plan) -> bool {
         let has_room = self.slots.len() < self.limits.slots as usize;
         let Some(ticket) = has_room.then(|| self.reserve(job, now)).flatten() else { return false };
+        let turn = self.next_serial();
         match job {
-            Job::Dispatcher(oid) => self.database_mut(oid).map(|database| database.served_at = now),
-            Job::Executor(key) => self.lane_mut(key).map(|lane| lane.served_at = now),
+            Job::Dispatcher(oid) => self.database_mut(oid).map(|database| database.turn = turn),
+            Job::Executor(key) => self.lane_mut(key).map(|lane| lane.turn = turn),
         };
         plan.start.push((ticket, job));
         true
@@ -86,15 +116,7 @@ impl Roster {
                 _ => {}
             }
         }
-        let rewound: Vec<LaneKey> =
-            self.lanes.iter().filter(|lane| lane.rewind_at <= now).map(|lane| lane.key).collect();
-        for key in rewound {
-            plan.wake.extend(self.offer(key, Position::FIRST, now));
-            if let Some(lane) = self.lane_mut(key) {
-                lane.rewind_at = NEVER;
-            }
-        }
-        plan.next = self.lanes.iter().map(|lane| lane.rewind_at).fold(plan.next, Time::min);
+        self.rewind(now, plan);
 
         let slots = &self.slots;
         let served = |job: Job| slots.iter().any(|slot| slot.job == job);
@@ -107,8 +129,27 @@ impl Roster {
         });
     }
 
-    /// Databases that need a dispatcher now, the longest unserved first.
-    fn needy_databases(&self, now: Time, plan: &mut Plan) -> Vec<Oid> {
+    /// Goes back for instances that were put off. It waits until the lane has got as far as their new
+    /// time, or a run of them at its head would keep everybody behind from ever being reached.
+    fn rewind(&mut self, now: Time, plan: &mut Plan) {
+        let waiting: Vec<Lane> = self.lanes.iter().copied().filter(|lane| lane.rewind_at != NEVER).collect();
+        for Lane { key, from, rewind_at, .. } in waiting {
+            // The upper bound is for a clock that was set back.
+            if (now + 1..now + MEMORY).contains(&rewind_at) {
+                plan.next = plan.next.min(rewind_at);
+            } else if from.at < rewind_at.min(now) {
+                plan.next = plan.next.min(now + ROTATION);
+            } else {
+                plan.wake.extend(self.offer(key, Position::FIRST, now));
+                if let Some(lane) = self.lane_mut(key) {
+                    lane.rewind_at = NEVER;
+                }
+            }
+        }
+    }
+
+    /// Databases that need a dispatcher now.
+    fn needy_databases(&self, now: Time, plan: &mut Plan) -> Vec<Need> {
         let mut needy = Vec::new();
         for database in self.databases.iter() {
             if self.is_held(database.oid) || self.dispatcher(database.oid).is_some() {
@@ -124,16 +165,17 @@ impl Roster {
             };
             let blocked = block.holds(now) && !(errand && block.reason == Some(Reason::Disabled));
             match if blocked { due.max(block.until) } else { due } {
-                due if due <= now => needy.push((database.served_at, database.oid)),
+                due if due <= now => {
+                    needy.push(Need { job: Job::Dispatcher(database.oid), serving: 0, turn: database.turn })
+                }
                 due => plan.next = plan.next.min(due),
             }
         }
-        needy.sort_unstable();
-        needy.into_iter().map(|(_, oid)| oid).collect()
+        needy
     }
 
-    /// Lanes that could use another executor, with the number that they have, the worst served first.
-    fn needy_lanes(&mut self, now: Time, plan: &mut Plan) -> Vec<(LaneKey, usize)> {
+    /// Lanes that could use another executor.
+    fn needy_lanes(&mut self, now: Time, plan: &mut Plan) -> Vec<Need> {
         let mut needy = Vec::new();
         let waiting: Vec<Lane> =
             self.lanes.iter().copied().filter(|lane| lane.has_work() && !self.disabled).collect();
@@ -141,24 +183,22 @@ impl Roster {
             if self.is_held(lane.key.home) || self.is_held(lane.key.target) {
                 continue;
             }
-            let own = || {
-                self.active().filter(|slot| slot.job == Job::Executor(lane.key) && slot.leave == Leave::No)
-            };
-            if own().any(|slot| slot.phase != Phase::Busy) {
+            if self.serving(lane.key).any(|slot| slot.phase != Phase::Busy) {
                 plan.wake.extend(self.summon(lane.key));
             } else if lane.block.holds(now) {
                 plan.next = plan.next.min(lane.block.until);
             } else {
-                needy.push((own().count(), lane.served_at, lane.key));
+                let serving = self.serving(lane.key).count();
+                needy.push(Need { job: Job::Executor(lane.key), serving, turn: lane.turn });
             }
         }
-        needy.sort_by_key(|&(serving, served_at, _)| (serving, served_at));
-        needy.into_iter().map(|(serving, _, key)| (key, serving)).collect()
+        needy
     }
 
     /// Sends idle workers away for those who wait. Busy ones learn from the counts left here that they
     /// should yield between steps.
-    fn make_room(&mut self, homeless: usize, starved: usize, hungry: usize, now: Time, plan: &mut Plan) {
+    fn make_room(&mut self, unmet: Unmet, now: Time, plan: &mut Plan) {
+        let Unmet { homeless, starved, hungry } = unmet;
         let lingerers_waiting =
             self.databases.iter().filter(|database| database.wants_to_linger(now)).count();
         let going = |slot: &&Slot| {

@@ -66,15 +66,18 @@ impl Roster {
         if slot.leave != Leave::No {
             return true;
         }
+        let is_fresh = (0..TENURE).contains(&(now - slot.started_at));
         let starved = match slot.job {
             Job::Executor(_) => &mut self.starved_lanes,
             Job::Dispatcher(_) if slot.lingering_since.is_some() => return false,
             Job::Dispatcher(_) => &mut self.starved_databases,
         };
-        if *starved == 0 || (0..TENURE).contains(&(now - slot.started_at)) {
-            return false;
+        match *starved {
+            _ if is_fresh => return false,
+            0 if self.crowded.take_if(|key| slot.job == Job::Executor(*key)).is_none() => return false,
+            0 => {}
+            _ => *starved -= 1,
         }
-        *starved -= 1;
         if let Some(slot) = self.slot_mut(ticket) {
             slot.leave = Leave::Soon;
         }
@@ -107,10 +110,11 @@ impl Roster {
         fits
     }
 
-    pub fn stop_lingering(&mut self, ticket: Ticket) {
-        if let Some(slot) = self.slot_mut(ticket) {
-            slot.lingering_since = None;
-        }
+    /// Returns whom to wake: another executor may fit now.
+    #[must_use]
+    pub fn stop_lingering(&mut self, ticket: Ticket) -> Option<Process> {
+        self.slot_mut(ticket)?.lingering_since.take()?;
+        self.launcher.filter(|_| self.lanes.iter().any(Lane::has_work))
     }
 
     /// The worker has announced whatever it leaves undone, and will touch nothing more.

@@ -6,6 +6,9 @@ pub type Oid = u32;
 /// Microseconds since the Unix epoch.
 pub type Time = i64;
 
+/// The role that dispatchers connect as.
+pub const BOOTSTRAP_SUPERUSER: Oid = 10;
+
 pub const NEVER: Time = i64::MAX;
 /// Earlier than any row.
 pub const DAWN: Time = i64::MIN;
@@ -51,7 +54,8 @@ plain_struct! {
         /// When to start again from the beginning, for the sake of an instance that was put off.
         pub rewind_at: Time,
         pub block: Block,
-        pub served_at: Time,
+        /// Its place in the line for slots: a serial from when it last got work or a worker.
+        pub turn: u64,
     }
 
     #[derive(Clone, Copy, Debug, Default)]
@@ -60,7 +64,8 @@ plain_struct! {
         /// For each [`Duty`], the earliest time that the dispatcher has yet to look at.
         pub due: [Time; Duty::ALL.len()],
         pub block: Block,
-        pub served_at: Time,
+        /// As for a lane. Both stand in one line.
+        pub turn: u64,
         /// When an executor of this database last died in a step.
         pub unclean_at: Time,
         /// When its dispatcher was last refused leave to wait for responses.
@@ -166,6 +171,8 @@ plain_enum! {
         Errands,
         /// Fail the steps of roles that can't connect.
         Refusals,
+        /// A role was renamed, and rows carry its name for the sake of restores.
+        Renames,
     }
 
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -182,7 +189,7 @@ plain_enum! {
 }
 
 impl Duty {
-    pub const ALL: [Duty; 10] = [
+    pub const ALL: [Duty; 11] = [
         Duty::Survey,
         Duty::Inbox,
         Duty::Timers,
@@ -193,6 +200,7 @@ impl Duty {
         Duty::Retention,
         Duty::Errands,
         Duty::Refusals,
+        Duty::Renames,
     ];
 }
 
@@ -208,6 +216,14 @@ impl Job {
         match self {
             Job::Dispatcher(database) => database,
             Job::Executor(lane) => lane.home,
+        }
+    }
+
+    /// The role that the worker connects as.
+    pub fn role(self) -> Oid {
+        match self {
+            Job::Dispatcher(_) => BOOTSTRAP_SUPERUSER,
+            Job::Executor(lane) => lane.role,
         }
     }
 
