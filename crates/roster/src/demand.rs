@@ -135,8 +135,14 @@ impl Roster {
         if let (None, Some(database)) = (role, database) {
             let _ = self.announce(database, Duty::Survey, now);
         }
-        let mut woken: Vec<Process> = self.launcher.into_iter().collect();
-        for slot in self.slots.iter_mut().filter(|slot| slot.leave == Leave::No && affected(slot.job)) {
+        self.replace(affected).into_iter().chain(self.launcher).collect()
+    }
+
+    /// Asks workers to make way for fresh ones after their current step. Returns whom to wake.
+    #[must_use]
+    pub fn replace(&mut self, which: impl Fn(Job) -> bool) -> Vec<Process> {
+        let mut woken = Vec::new();
+        for slot in self.slots.iter_mut().filter(|slot| slot.leave == Leave::No && which(slot.job)) {
             slot.leave = Leave::Soon;
             woken.extend(slot.process);
         }

@@ -184,7 +184,10 @@ impl Roster {
                 continue;
             }
             if self.serving(lane.key).any(|slot| slot.phase != Phase::Busy) {
-                plan.wake.extend(self.summon(lane.key));
+                let _ = self.summon(lane.key);
+                // Not only one summoned just now: `reap` and `retire` summon too, and can wake nobody.
+                let seekers = self.serving(lane.key).filter(|slot| slot.phase == Phase::Seeking);
+                plan.wake.extend(seekers.filter_map(|slot| slot.process));
             } else if lane.block.holds(now) {
                 plan.next = plan.next.min(lane.block.until);
             } else {

@@ -1,0 +1,5 @@
+//! The roster's rules, one by one and in a simulated cluster.
+
+mod promises;
+mod rules;
+mod world;

@@ -1,0 +1,161 @@
+//! Single rules, each at the interleaving that needs it.
+
+use outlast_roster::*;
+
+use crate::promises::lane;
+
+const NOW: Time = 1000 * SECOND;
+const LIMITS: Limits = Limits { slots: 6, executors: 4 };
+const LAUNCHER: Process = Process { pid: 1, number: 1 };
+
+fn at(id: i64) -> Position {
+    Position { at: NOW, id }
+}
+
+fn roster() -> Box<Roster> {
+    let mut roster = Box::<Roster>::default();
+    roster.launcher = Some(LAUNCHER);
+    roster
+}
+
+/// Gives `job` work, and returns the worker that is started for it.
+fn hire(roster: &mut Roster, job: Job) -> Ticket {
+    let _ = match job {
+        Job::Dispatcher(database) => roster.announce(database, Duty::Timers, NOW),
+        Job::Executor(key) => roster.offer(key, at(1), NOW),
+    };
+    let started = roster.plan(LIMITS, NOW).start;
+    let (ticket, _) = *started.iter().find(|(_, other)| *other == job).expect("no worker was started");
+    assert_eq!(roster.attach(ticket, Process { pid: 100 + ticket.generation as u32, number: 2 }), Some(job));
+    roster.publish(ticket, Some(7));
+    ticket
+}
+
+fn occupy(roster: &mut Roster, key: LaneKey) -> Ticket {
+    let ticket = hire(roster, Job::Executor(key));
+    roster.begin_scan(ticket);
+    assert_eq!(roster.end_scan(ticket, &[at(1)], true).0, Some(at(1)));
+    ticket
+}
+
+#[test]
+fn a_commit_behind_a_scan_is_found_by_the_next() {
+    let (mut roster, key) = (roster(), lane(1, 100));
+    let ticket = hire(&mut roster, Job::Executor(key));
+    roster.begin_scan(ticket);
+    let _ = roster.offer(key, at(2), NOW);
+    let _ = roster.end_scan(ticket, &[at(3)], true);
+    assert_eq!(roster.begin_scan(ticket), Some(at(2)));
+}
+
+#[test]
+fn a_worker_that_starts_after_its_slot_was_reused_touches_nothing() {
+    let mut roster = roster();
+    let late = hire(&mut roster, Job::Dispatcher(1));
+    roster.reap(late, NOW);
+    let current = hire(&mut roster, Job::Dispatcher(2));
+    assert_eq!(current.index, late.index);
+
+    assert_eq!(roster.attach(late, Process::default()), None);
+    roster.publish(late, Some(99));
+    roster.detach(late);
+    roster.retire(late, NOW);
+    let slot = roster.slot(current).unwrap();
+    assert_eq!((slot.epoch, slot.phase, slot.process.is_some()), (Some(7), Phase::Seeking, true));
+}
+
+#[test]
+fn workers_that_keep_dying_are_restarted_ever_more_slowly() {
+    let (mut roster, mut now, mut pauses) = (roster(), NOW, Vec::new());
+    let mut ticket = hire(&mut roster, Job::Dispatcher(1));
+    for _ in 0..9 {
+        assert_eq!(roster.reap(ticket, now), Exit::Died);
+        let plan = roster.plan(LIMITS, now);
+        assert!(plan.start.is_empty());
+        pauses.push((plan.next - now) / MILLISECOND);
+        now = plan.next;
+        ticket = roster.plan(LIMITS, now).start[0].0;
+    }
+    assert_eq!(pauses, [50, 100, 200, 400, 800, 1600, 3200, 5000, 5000]);
+}
+
+#[test]
+fn a_worker_that_read_old_settings_cannot_hold_work_up() {
+    let mut roster = roster();
+    let stale = hire(&mut roster, Job::Dispatcher(1));
+    roster.reconsider(|_| true);
+    assert!(!roster.stand_down(stale, Reason::Disabled, NOW));
+    roster.retire(stale, NOW);
+    roster.reap(stale, NOW);
+
+    let fresh = hire(&mut roster, Job::Dispatcher(1));
+    assert!(roster.stand_down(fresh, Reason::Disabled, NOW));
+    roster.retire(fresh, NOW);
+    roster.reap(fresh, NOW);
+    assert!(roster.plan(LIMITS, NOW).start.is_empty());
+}
+
+#[test]
+fn altering_a_role_or_database_replaces_only_its_own_workers() {
+    let leavers = |role, database| {
+        let mut roster = roster();
+        let tickets = [
+            hire(&mut roster, Job::Dispatcher(1)),
+            occupy(&mut roster, lane(1, 100)),
+            occupy(&mut roster, lane(1, 101)),
+            occupy(&mut roster, lane(2, 100)),
+        ];
+        let _ = roster.reconfigure(role, database, NOW);
+        tickets.map(|ticket| roster.must_leave(ticket, NOW))
+    };
+    assert_eq!(leavers(Some(100), None), [false, true, false, true]);
+    assert_eq!(leavers(Some(100), Some(2)), [false, false, false, true]);
+    assert_eq!(leavers(None, Some(1)), [true, true, true, false]);
+    assert_eq!(leavers(None, None), [true; 4]);
+}
+
+#[test]
+fn the_launcher_hears_when_a_dispatcher_no_longer_needs_its_slot_for_responses() {
+    let mut roster = roster();
+    let dispatcher = hire(&mut roster, Job::Dispatcher(1));
+    assert!(roster.may_linger(dispatcher, NOW));
+    let _ = roster.offer(lane(1, 100), at(1), NOW);
+    assert_eq!(roster.stop_lingering(dispatcher), Some(LAUNCHER));
+    assert_eq!(roster.stop_lingering(dispatcher), None);
+}
+
+#[test]
+fn only_one_suspect_runs_at_a_time() {
+    let mut roster = roster();
+    let tickets = [100, 101].map(|role| occupy(&mut roster, lane(1, role)));
+    for (instance, ticket) in (1..).zip(tickets) {
+        roster.claim(ticket, [Step { instance, ..Step::default() }].into_iter());
+    }
+    assert_eq!(tickets.map(|ticket| roster.isolate(ticket)), [true, false]);
+    roster.reap(tickets[0], NOW);
+    assert_eq!(roster.last_unclean(1), NOW);
+    assert!(roster.isolate(tickets[1]));
+}
+
+#[test]
+fn an_errand_is_lost_only_if_its_dispatcher_died_over_it() {
+    let mut roster = roster();
+    let dispatcher = hire(&mut roster, Job::Dispatcher(1));
+    assert!(roster.ask(1, 1, LAUNCHER) && roster.ask(2, 1, LAUNCHER));
+    roster.take_errand(1);
+    roster.reap(dispatcher, NOW);
+    assert_eq!([1, 2].map(|serial| roster.errand_state(serial)), [ErrandState::Lost, ErrandState::Asked]);
+}
+
+#[test]
+fn work_that_does_not_fit_the_roster_is_looked_for_again() {
+    let mut roster = roster();
+    for role in 0..=MAX_LANES as Oid {
+        let _ = roster.offer(lane(1, role), at(1), NOW);
+    }
+    assert_eq!(roster.take_duties(1)[Duty::Survey as usize], NOW + SECOND);
+    for database in 0..=MAX_DATABASES as Oid {
+        let _ = roster.announce(database, Duty::Timers, NOW);
+    }
+    assert!(roster.overflowed);
+}
