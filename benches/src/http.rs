@@ -76,7 +76,7 @@ pub fn million() {
 /// A server that answers nothing until no more connections come.
 pub fn slow() {
     const SLOW: usize = 5000;
-    let rig = Rig::start(&[("outlast.http_max_in_flight", "5000"), ("outlast.http_max_per_host", "5000")]);
+    let rig = Rig::start(&[("pg_net.batch_size", "10000")]);
     let listener = TcpListener::bind("127.0.0.1:0").expect("a free port");
     listener.set_nonblocking(true).expect("a listener");
     enqueue(&rig, &format!("http://{}", listener.local_addr().expect("an address")), SLOW, 120_000);
