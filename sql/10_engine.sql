@@ -31,8 +31,11 @@ CREATE TABLE outlast.instance (
     depth integer
 ) USING heap;
 CREATE INDEX instance_created ON outlast.instance (created_at);
+COMMENT ON INDEX outlast.instance_created IS 'Lists instances newest first.';
 CREATE INDEX instance_label ON outlast.instance (label, created_at) WHERE label IS NOT NULL;
+COMMENT ON INDEX outlast.instance_label IS 'Finds instances by label.';
 CREATE INDEX instance_parent ON outlast.instance (parent, parent_task) WHERE parent IS NOT NULL;
+COMMENT ON INDEX outlast.instance_parent IS 'Finds the child of a call step.';
 COMMENT ON TABLE outlast.instance IS 'What never changes about each workflow instance.';
 
 CREATE TABLE outlast.cursor (
@@ -57,7 +60,9 @@ CREATE TABLE outlast.cursor (
 -- The state is rewritten at every step, so it is not worth compressing.
 ) USING heap WITH (fillfactor = 70, toast_tuple_target = 8160, autovacuum_vacuum_scale_factor = 0.05);
 CREATE INDEX cursor_ready ON outlast.cursor (stamp, owner, target, ready_at, instance) WHERE ready_at IS NOT NULL;
+COMMENT ON INDEX outlast.cursor_ready IS 'The queue of SQL steps of each role.';
 CREATE INDEX cursor_wake ON outlast.cursor (stamp, wake_at, instance) WHERE wake_at IS NOT NULL;
+COMMENT ON INDEX outlast.cursor_wake IS 'The queue of timers.';
 COMMENT ON TABLE outlast.cursor IS 'The state of each unfinished instance, and when it next needs a worker.';
 
 CREATE TABLE outlast.ending (
@@ -75,7 +80,9 @@ CREATE TABLE outlast.ending (
     state bytea NOT NULL
 ) USING heap;
 CREATE INDEX ending_expiry ON outlast.ending (stamp, ended_at, instance) WHERE NOT failed_undo;
+COMMENT ON INDEX outlast.ending_expiry IS 'The queue of instances to purge.';
 CREATE INDEX ending_failed ON outlast.ending (created_at) WHERE error IS NOT NULL;
+COMMENT ON INDEX outlast.ending_failed IS 'Lists failed instances newest first.';
 COMMENT ON TABLE outlast.ending IS 'How each finished instance ended.';
 
 CREATE TABLE outlast.journal (
@@ -116,6 +123,7 @@ CREATE TABLE outlast.inbox (
     PRIMARY KEY (instance, id)
 ) USING heap WITH (autovacuum_vacuum_scale_factor = 0.05);
 CREATE INDEX inbox_posted ON outlast.inbox (stamp, posted_at, instance);
+COMMENT ON INDEX outlast.inbox_posted IS 'The queue of unread messages.';
 COMMENT ON TABLE outlast.inbox IS 'Cancels, outcomes and other events that an instance has yet to read.';
 
 CREATE SEQUENCE outlast.definition_id;

@@ -11,6 +11,7 @@ use outlast_roster::{DAWN, Duty, LaneKey, Oid, Position, Process, Roster, Step, 
 use crate::pg::lock::{self, Wait};
 use crate::pg::xact::{self, Moment};
 use crate::pg::{catalog, process, shmem};
+use crate::worker;
 
 /// A transaction that cancels more instances than this locks only these, to spare the lock table.
 const MAX_FENCES: usize = 32;
@@ -135,7 +136,11 @@ impl Notices {
                 process::interrupt(slot, step.token());
             }
         }
-        woken.extend(self.duties.iter().filter_map(|(duty, at)| roster.announce(database, *duty, *at)));
+        for (duty, at) in &self.duties {
+            // Every ending announces its own expiry, which is no reason to wake a running dispatcher.
+            let can_wait = *at > now + worker::LONGEST_SLEEP && roster.dispatcher(database).is_some();
+            woken.extend(roster.announce(database, *duty, *at).filter(|_| !can_wait));
+        }
         woken.extend(self.offers.iter().filter_map(|(lane, position)| roster.offer(*lane, *position, now)));
         for (role, database) in &self.reconfigured {
             woken.extend(roster.reconfigure(*role, *database, now));

@@ -76,8 +76,9 @@ pub fn million() {
 /// A server that answers nothing until no more connections come.
 pub fn slow() {
     const SLOW: usize = 5000;
-    let rig = Rig::start(&[("pg_net.batch_size", "10000")]);
+    let rig = Rig::start(&[("pg_net.batch_size", "6250")]);
     let listener = TcpListener::bind("127.0.0.1:0").expect("a free port");
+    socket2::SockRef::from(&listener).listen(SLOW as i32).expect("room for a burst of connections");
     listener.set_nonblocking(true).expect("a listener");
     enqueue(&rig, &format!("http://{}", listener.local_addr().expect("an address")), SLOW, 120_000);
     let (mut held, mut heard_at) = (Vec::new(), Instant::now());

@@ -74,8 +74,18 @@ impl Rig {
     /// Steps a second for the standard load, from the first start to the last commit. Each start is its own
     /// transaction, and competes with the steps for the machine.
     pub fn step_rate(&self) -> f64 {
+        self.step_rate_in(WORKFLOWS)
+    }
+
+    /// The same, with the starts spread over this many transactions.
+    pub fn step_rate_in(&self, transactions: usize) -> f64 {
         let (effects, first) = (self.effects(), self.db.int("SELECT nextval('outlast.instance_number')") + 1);
-        self.pgbench(&format!("SELECT df.start({})", chain(STEPS)), &format!("-t {WORKFLOWS}"));
+        let starts = format!(
+            "SELECT df.start({}) FROM generate_series(1, {})",
+            chain(STEPS),
+            WORKFLOWS / transactions
+        );
+        self.pgbench(&starts, &format!("-t {transactions}"));
         self.await_since(first);
         assert_eq!(self.effects() - effects, (STEPS * WORKFLOWS) as i64);
         let seconds = "extract(epoch FROM max(ended_at) - min(created_at))";

@@ -13,6 +13,9 @@ pub fn steps(runs: usize) {
         report::compare(&format!("Steps, {mode}"), "/s", Goal::AtLeast(goal), runs, || {
             (rig.insert_rate(), rig.step_rate())
         });
+        report::compare("The same, all started by one statement", "/s", Goal::None, runs, || {
+            (rig.insert_rate(), rig.step_rate_in(1))
+        });
         if mode == "pipelined" {
             // No engine can be faster than the INSERTs alone, each committed in a loop inside the server.
             let script = format!(

@@ -39,9 +39,12 @@ pub fn until(time: Micros) -> Duration {
 
 pub fn random<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
-    // SAFETY: fills exactly the array.
-    if !unsafe { pg_sys::pg_strong_random(bytes.as_mut_ptr().cast(), N) } {
-        super::raise(outlast_engine::Failure::new("XX000", "could not generate random values"));
+    // Straight from the kernel, which is several times quicker than PostgreSQL's way through OpenSSL.
+    if let Err(error) = getrandom::fill(&mut bytes) {
+        super::raise(outlast_engine::Failure::new(
+            "58000",
+            format!("could not generate random values: {error}"),
+        ));
     }
     bytes
 }

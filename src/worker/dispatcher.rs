@@ -146,7 +146,7 @@ impl Dispatcher {
         if next > now {
             process::report_activity(None);
             // A clock that is stepped forward brings timers due without waking anybody.
-            let timeout = process::until(next.min(leave_at).min(now + SECOND));
+            let timeout = process::until(next.min(leave_at).min(now + super::LONGEST_SLEEP));
             process::wait(statistics.map_or(timeout, |soon| soon.min(timeout)), self.delivery.socket());
         }
     }

@@ -23,6 +23,9 @@ use crate::pg::{self, guc, process, shmem};
 use crate::store::{self, Epoch, Store};
 use crate::{fault, settings};
 
+/// A dispatcher looks at the roster at least this often, which costs no query.
+pub const LONGEST_SLEEP: Time = outlast_roster::SECOND;
+
 thread_local! {
     static TICKET: Cell<Option<Ticket>> = const { Cell::new(None) };
     static IS_EXECUTOR: Cell<bool> = const { Cell::new(false) };

@@ -19,7 +19,8 @@ fn run(script: &str) -> Result<String, String> {
     let service = Server::start(|_| Reply::json(&serde_json::json!({"id": "x1", "ok": true})));
     let cluster = Cluster::builder().allow_loopback().start();
     let file = cluster.write_file("page.sql", script.replace(SERVICE, service.url("").trim_end_matches('/')));
-    let output = cluster.command("psql").args(["-XAtq", "-v", "ON_ERROR_STOP=1", "-f"]).arg(file).output().unwrap();
+    let output =
+        cluster.command("psql").args(["-XAtq", "-v", "ON_ERROR_STOP=1", "-f"]).arg(file).output().unwrap();
     cluster.assert_no_crash();
     let text = |bytes| String::from_utf8(bytes).unwrap();
     if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
@@ -30,17 +31,24 @@ fn every_pages_examples_run() {
     let scripts = super::pages().into_iter().map(|(path, text)| (path, script(&text)));
     let scripts: Vec<_> = scripts.filter(|(_, script)| !script.is_empty()).collect();
     assert!(scripts.len() >= 5);
-    let failures = scripts.iter().filter_map(|(path, script)| Some(format!("{}: {}", path.display(), run(script).err()?)));
+    let failures = scripts
+        .iter()
+        .filter_map(|(path, script)| Some(format!("{}: {}", path.display(), run(script).err()?)));
     assert_eq!(failures.collect::<Vec<_>>().join("\n"), "");
 }
 
 #[test]
 fn the_tutorial_turns_out_as_it_says() {
     let (_, page) = super::pages().into_iter().find(|(path, _)| path.ends_with("tutorial.md")).unwrap();
-    let output = run(&(script(&page) + "SELECT 'left', available FROM stock; SELECT 'shipped', count(*) FROM shipments;")).unwrap();
+    let output =
+        run(&(script(&page)
+            + "SELECT 'left', available FROM stock; SELECT 'shipped', count(*) FROM shipments;"))
+        .unwrap();
     let mut lines = output.lines();
     let answer = r#"completed|{"rows": [{"answer": 42}], "row_count": 1}"#;
-    for expected in [answer, "completed", "1|finance", "failed", "completed", "SUCCESS|200", "left|4", "shipped|2"] {
+    for expected in
+        [answer, "completed", "1|finance", "failed", "completed", "SUCCESS|200", "left|4", "shipped|2"]
+    {
         assert!(lines.any(|line| line == expected), "{expected} is missing or out of order in:\n{output}");
     }
 }

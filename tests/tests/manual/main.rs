@@ -9,7 +9,8 @@ use std::path::PathBuf;
 fn pages() -> Vec<(PathBuf, String)> {
     let root = outlast_testkit::checkout_root().unwrap();
     let docs = std::fs::read_dir(root.join("docs")).unwrap().map(|entry| entry.unwrap().path());
-    let paths = docs.filter(|path| path.extension().is_some_and(|end| end == "md")).chain([root.join("README.md")]);
+    let paths =
+        docs.filter(|path| path.extension().is_some_and(|end| end == "md")).chain([root.join("README.md")]);
     paths.map(|path| (path.clone(), std::fs::read_to_string(path).unwrap())).collect()
 }
 

@@ -40,13 +40,25 @@ fn the_reference_matches_the_installed_extension() {
     let cluster = Cluster::start();
     let db = cluster.connect();
     let table = |title: &str, header: &str, sql: &str| {
-        let line = |cells: Vec<String>| format!("| {} |\n", cells.iter().map(|cell| cell.replace('|', "\\|")).collect::<Vec<_>>().join(" | "));
+        let line = |cells: Vec<String>| {
+            format!(
+                "| {} |\n",
+                cells.iter().map(|cell| cell.replace('|', "\\|")).collect::<Vec<_>>().join(" | ")
+            )
+        };
         let rule = "|---".repeat(header.split('|').count());
-        format!("\n## {title}\n\n| {header} |\n{rule}|\n{}", db.rows(sql).into_iter().map(line).collect::<String>())
+        format!(
+            "\n## {title}\n\n| {header} |\n{rule}|\n{}",
+            db.rows(sql).into_iter().map(line).collect::<String>()
+        )
     };
     let mut page = INTRODUCTION.to_owned();
     for schema in ["df", "net", "outlast"] {
-        page += &table(&format!("Functions in `{schema}`"), "Function | Returns | Description", &FUNCTIONS.replace("{schema}", schema));
+        page += &table(
+            &format!("Functions in `{schema}`"),
+            "Function | Returns | Description",
+            &FUNCTIONS.replace("{schema}", schema),
+        );
     }
     page += &table("Operators", "Operator | Description", OPERATORS);
     page += &table("Views, tables and row types", "Name | Columns | Description", RELATIONS);
@@ -59,5 +71,8 @@ fn the_reference_matches_the_installed_extension() {
     }
     let written = std::fs::read_to_string(path).unwrap();
     let difference = written.lines().zip(page.lines()).find(|(written, wanted)| written != wanted);
-    assert!(written == page, "run this test with UPDATE_REFERENCE=1; the first difference is {difference:#?}");
+    assert!(
+        written == page,
+        "run this test with UPDATE_REFERENCE=1; the first difference is {difference:#?}"
+    );
 }
