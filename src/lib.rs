@@ -16,6 +16,10 @@ mod worker;
 
 /// Runs when the library is loaded.
 fn load() {
+    // Preloaded or not: restoring our functions loads the library.
+    if pg::bgworker::is_binary_upgrade() {
+        pg::utility::install();
+    }
     // Loaded any other way, it does nothing, and each function says what to add to the configuration.
     if !pg::bgworker::is_preloading() {
         return;

@@ -49,7 +49,7 @@ unsafe extern "C-unwind" {
 }
 
 pub fn install() {
-    // SAFETY: called once, while the postmaster preloads the library.
+    // SAFETY: called once, as the library is loaded.
     NEXT.set(unsafe { std::ptr::replace(&raw mut pg_sys::ProcessUtility_hook, Some(hook)) });
 }
 
@@ -67,8 +67,12 @@ unsafe extern "C-unwind" fn hook(
     // SAFETY: the statement runs unguarded, from a frame with nothing to drop, so that its errors reach
     // the client untouched. Its tree isn't read afterwards: a procedure's COMMIT may have freed it.
     unsafe {
+        let is_upgrading = super::bgworker::is_binary_upgrade();
+        if is_upgrading && refreshes_marker((*statement).utilityStmt) {
+            return;
+        }
         let commits_prepared = error::boundary(|| {
-            let utility = classify((*statement).utilityStmt);
+            let utility = if is_upgrading { None } else { classify((*statement).utilityStmt) };
             let commits_prepared = matches!(utility, Some(Utility::CommitPrepared));
             utility.inspect(|utility| crate::ddl::observe(utility, Phase::Before));
             Ok(commits_prepared)
@@ -80,6 +84,19 @@ unsafe extern "C-unwind" fn hook(
                 crate::ddl::observe(&Utility::CommitPrepared, Phase::After);
                 Ok(())
             });
+        }
+    }
+}
+
+/// pg_dump also refreshes `outlast.restored` for pg_upgrade, which can't make a new heap and would stop.
+/// An upgrade keeps the installation, so there is nothing to adopt, and the statement is skipped.
+unsafe fn refreshes_marker(node: *mut pg_sys::Node) -> bool {
+    // SAFETY: the cast follows the node's tag, and names in parse trees are C strings or null.
+    unsafe {
+        let is = |name: *const c_char, wanted: &CStr| !name.is_null() && CStr::from_ptr(name) == wanted;
+        (*node).type_ == NodeTag::T_RefreshMatViewStmt && {
+            let view = &*(*node.cast::<pg_sys::RefreshMatViewStmt>()).relation;
+            is(view.schemaname, c"outlast") && is(view.relname, c"restored")
         }
     }
 }
