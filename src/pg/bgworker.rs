@@ -91,19 +91,18 @@ impl Child {
     }
 }
 
-/// The pids of all connected background workers, less parallel workers, which soon give their slots back.
+/// The pids of all background workers, less parallel workers, which soon give their slots back.
 pub fn residents() -> Vec<u32> {
     // SAFETY: background workers have the entries of the process array just before the WAL senders'.
-    // The fields are read without a lock, and a stale pid is weeded out by the lookup.
+    // The fields are words that are read without a lock. Unlike `pid`, the latch's owner is cleared at exit.
     unsafe {
         let end = (pg_sys::MaxBackends - pg_sys::max_wal_senders) as usize;
         let entries = end - pg_sys::max_worker_processes as usize..end;
         let resident = |index| {
             let entry = (*pg_sys::ProcGlobal).allProcs.add(index);
-            let pid = (&raw const (*entry).pid).read_volatile();
+            let pid = (&raw const (*entry).procLatch.owner_pid).read_volatile();
             let leader = (&raw const (*entry).lockGroupLeader).read_volatile();
-            ((leader.is_null() || leader == entry) && pg_sys::BackendPidGetProc(pid) == entry)
-                .then_some(pid as u32)
+            ((leader.is_null() || leader == entry) && pid != 0).then_some(pid as u32)
         };
         entries.filter_map(resident).collect()
     }

@@ -5,7 +5,8 @@ use std::mem::take;
 
 use outlast_engine::Failure;
 use outlast_roster::{
-    DAWN, Duty, Job, Limits, MAX_DATABASES, MILLISECOND, NEVER, Oid, Process, Reason, SECOND, Ticket, Time,
+    DAWN, Duty, Job, Lane, Limits, MAX_DATABASES, MILLISECOND, NEVER, Oid, Process, Reason, SECOND, Ticket,
+    Time,
 };
 
 use crate::pg::bgworker::{self, Child, Login};
@@ -79,6 +80,11 @@ impl Launcher {
                 next = now;
             }
         }
+        // Nothing tells us when another extension's worker gives its slot back.
+        let is_squeezed = limits.slots + 2 < guc::max_worker_processes();
+        if is_squeezed && shmem::roster(|roster| roster.lanes.iter().any(Lane::has_work)) {
+            next = next.min(now + SHORTAGE);
+        }
         if has_orphans {
             next = next.min(now + ORPHAN_CHECK);
         }
@@ -94,7 +100,7 @@ impl Launcher {
             others
                 .retain(|pid| roster.slots.iter().filter_map(|slot| slot.process).all(|own| own.pid != *pid));
         });
-        // This process is among them. The logical replication launcher may not have connected yet.
+        // This process is among them. The logical replication launcher may not have started yet.
         let slots = guc::max_worker_processes().saturating_sub(others.len().max(2) as u32).max(1);
         Limits {
             slots: self.shortage.map_or(slots, |(granted, _)| granted.min(slots)),
