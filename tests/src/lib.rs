@@ -1,1 +1,5 @@
 //! Tests of the extension on real clusters.
+
+pub mod chaos;
+pub mod faults;
+pub mod workload;

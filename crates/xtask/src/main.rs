@@ -1,6 +1,7 @@
 //! What the Makefile calls. To add a command, add a variant to [`Task`] and a module for it.
 
 mod bench;
+mod chaos;
 mod extension;
 mod install;
 mod install_check;
@@ -49,6 +50,11 @@ enum Task {
         #[arg(allow_hyphen_values = true)]
         arguments: Vec<String>,
     },
+    /// Deal FAULTS faults, chosen by SEED, to a cluster under load, and audit the guarantees
+    Chaos {
+        #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+        arguments: Vec<String>,
+    },
     /// Run rustfmt, clippy and pgspot
     Lint,
     /// Build the extension into this checkout's private copy of PostgreSQL, where the tests find it
@@ -87,6 +93,7 @@ fn perform(task: Task) -> Result<()> {
         Task::Demo { keep } => scratch::demo(keep),
         Task::Test(options) => test::test(&options),
         Task::TestAll => test::test_all(),
+        Task::Chaos { arguments } => chaos::chaos(&arguments),
         Task::Bench { arguments } => bench::bench(&arguments),
         Task::Lint => lint::lint(&system::prepare(Purpose::Lint)?),
         Task::Stage { release } => {

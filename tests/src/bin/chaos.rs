@@ -1,0 +1,58 @@
+//! `make chaos`: deals faults to a cluster under load, audits the guarantees, and prints what it measured.
+
+use std::process::ExitCode;
+use std::time::Instant;
+
+use clap::Parser;
+use outlast_tests::chaos::{Chaos, footprint, timings};
+use outlast_tests::faults::Armed;
+
+#[derive(Parser)]
+struct Options {
+    /// Fixes the sequence of random choices
+    #[arg(long, env = "SEED", default_value_t = 1)]
+    seed: u64,
+    #[arg(long, env = "FAULTS", default_value_t = 100)]
+    faults: u32,
+    /// Commit each step apart from its checkpoint, which the audit must notice
+    #[arg(long)]
+    broken_checkpoint: bool,
+}
+
+fn main() -> ExitCode {
+    let Options { seed, faults, broken_checkpoint } = Options::parse();
+    let (mut chaos, began) = (Chaos::new(seed), Instant::now());
+    let _switch = broken_checkpoint.then(|| Armed::switch(&chaos.workload.cluster, "split_checkpoint"));
+    for dealt in 1..=faults {
+        chaos.strike();
+        if dealt % 50 == 0 {
+            eprintln!("{dealt} faults in {:.0?}", began.elapsed());
+        }
+    }
+    let mut breaches = chaos.audit();
+    println!("seed {seed}: {faults} faults in {:.0?}: {:?}", began.elapsed(), chaos.dealt);
+    let workload = &chaos.workload;
+    let [batches, instances] = ["batches", "df.instances"].map(|relation| workload.count(relation));
+    println!("{batches} batches, {instances} instances, {} HTTP attempts", workload.server.request_count());
+
+    if breaches.is_empty() {
+        println!("no effect lost or repeated, one key and one outcome for each request, nothing stuck");
+        for growth in footprint::measure(workload, (faults / 10).max(5)) {
+            println!("{}: {:?}, then {:?}", growth.process, growth.before, growth.after);
+            breaches.extend((!growth.is_flat()).then(|| format!("{} grew", growth.process)));
+        }
+        print_timings();
+    }
+    breaches.iter().for_each(|breach| println!("BREACH: {breach}"));
+    println!("{} breaches", breaches.len());
+    if breaches.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+fn print_timings() {
+    let rounds: Vec<_> = (0..5).map(|_| timings::measure()).collect();
+    for (index, operation) in timings::OPERATIONS.iter().enumerate() {
+        let mut times: Vec<_> = rounds.iter().map(|round| round[index]).collect();
+        times.sort();
+        println!("{operation}: median {:.0?}, slowest {:.0?} of {}", times[2], times[4], times.len());
+    }
+}

@@ -1,0 +1,154 @@
+//! The chaos run: seeded faults under the workload, and then its audit.
+
+pub mod footprint;
+pub mod timings;
+
+use std::collections::BTreeMap;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use outlast_testkit::Signal;
+
+use crate::faults::{self, Armed, Fault};
+use crate::workload::{self, Workload};
+
+/// No more batches than this are unfinished at once, so the faults meet every stage of the work.
+const BACKLOG: u32 = 3;
+/// A fault point that nobody reaches in this time is given up, and doesn't count.
+const PATIENCE: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Blow {
+    KillWorker,
+    KillServer,
+    StopWorker,
+    TerminateWorker,
+    Restart,
+    Reload,
+    ErrorAtPoint,
+    FatalAtPoint,
+    KillAtPoint,
+}
+
+const BLOWS: [Blow; 11] = [
+    Blow::KillWorker,
+    Blow::KillServer,
+    Blow::StopWorker,
+    Blow::TerminateWorker,
+    Blow::TerminateWorker,
+    Blow::Restart,
+    Blow::Reload,
+    Blow::ErrorAtPoint,
+    Blow::FatalAtPoint,
+    Blow::FatalAtPoint,
+    Blow::KillAtPoint,
+];
+
+pub struct Chaos {
+    pub workload: Workload,
+    /// The faults that landed.
+    pub dealt: BTreeMap<Blow, u32>,
+    rng: fastrand::Rng,
+    points: Vec<String>,
+}
+
+impl Chaos {
+    pub fn new(seed: u64) -> Self {
+        // Checkpoints bound the WAL that each crash has to replay. No worker leaves for being idle.
+        let builder = workload::cluster().set("max_wal_size", "64MB").set("outlast.idle_timeout", "1h");
+        Self {
+            workload: Workload::new(builder),
+            dealt: BTreeMap::new(),
+            rng: fastrand::Rng::with_seed(seed),
+            points: faults::points().into_iter().collect(),
+        }
+    }
+
+    /// Tops the work up, and deals one fault at a random moment of it.
+    pub fn strike(&mut self) {
+        let blow = BLOWS[self.rng.usize(..BLOWS.len())];
+        outlast_testkit::wait_until(format!("a chance for {blow:?}"), || {
+            if self.workload.tend().is_some_and(|open| open < BACKLOG) {
+                self.workload.submit();
+            }
+            sleep(Duration::from_millis(self.rng.u64(..60)));
+            self.deal(blow)
+        });
+        *self.dealt.entry(blow).or_default() += 1;
+    }
+
+    /// Returns whether the fault found a target.
+    fn deal(&mut self, blow: Blow) -> bool {
+        match blow {
+            Blow::KillWorker => return self.signal_worker(Signal::KILL),
+            Blow::StopWorker => return self.signal_worker(Signal::STOP),
+            Blow::TerminateWorker => return self.signal_worker(Signal::TERM),
+            Blow::ErrorAtPoint => return self.trip(Fault::Error),
+            Blow::FatalAtPoint => return self.trip(Fault::Fatal),
+            Blow::KillAtPoint => return self.trip(Fault::Kill),
+            Blow::KillServer => self.workload.cluster.kill_and_restart(),
+            Blow::Restart => self.workload.cluster.restart(),
+            Blow::Reload => {
+                let cluster = &self.workload.cluster;
+                cluster.configure(
+                    "outlast.step_commit",
+                    if self.rng.bool() { "pipelined" } else { "synchronous" },
+                );
+                cluster.reload_with("outlast.max_executors", self.rng.u32(1..=4));
+            }
+        }
+        true
+    }
+
+    fn signal_worker(&mut self, signal: Signal) -> bool {
+        let (cluster, witness) = (&self.workload.cluster, self.workload.cluster.reconnect());
+        let pids = witness.lines("SELECT pid FROM pg_stat_activity WHERE backend_type LIKE 'pg\\_outlast %'");
+        let Some(pid) = self.rng.choice(pids).map(|pid| pid.parse().unwrap()) else { return false };
+        if !cluster.signal(pid, signal) {
+            return false;
+        }
+        if signal == Signal::STOP {
+            sleep(Duration::from_millis(self.rng.u64(..200)));
+            cluster.signal(pid, Signal::CONT);
+        } else if signal == Signal::KILL {
+            // A worker that had already exited takes no harm, and there is no crash to wait for.
+            outlast_testkit::wait_until("the worker to be reaped", || !cluster.signal(pid, Signal::CONT));
+            let crashed = !cluster.log_lines(&[&format!("(PID {pid}) was terminated")]).is_empty()
+                || (0..50).any(|_| {
+                    sleep(Duration::from_millis(20));
+                    witness.try_execute("SELECT").is_err()
+                });
+            return crashed && faults::await_recovery(cluster, &witness).try_execute("SELECT").is_ok();
+        }
+        true
+    }
+
+    fn trip(&mut self, fault: Fault) -> bool {
+        let (cluster, witness) = (&self.workload.cluster, self.workload.cluster.reconnect());
+        let armed = Armed::point(cluster, self.rng.choice(&self.points).unwrap(), fault);
+        let deadline = Instant::now() + PATIENCE;
+        while !armed.is_hit() && Instant::now() < deadline {
+            sleep(Duration::from_millis(2));
+        }
+        if !armed.disarm() {
+            return false;
+        }
+        // The worker reads its fault from a file that goes with `armed`.
+        armed.victim();
+        if fault == Fault::Kill {
+            faults::await_recovery(cluster, &witness);
+        }
+        true
+    }
+
+    /// Lets the work finish, and returns every breach of a guarantee.
+    pub fn audit(&self) -> Vec<String> {
+        self.workload.finish("after the last fault");
+        let mut breaches = self.workload.audit();
+        // Any other signal, such as a segfault, is a crash of our own making.
+        let crashes =
+            self.workload.cluster.log_lines(&["was terminated by signal", "PANIC:", "internal error"]);
+        breaches.extend(crashes.into_iter().filter(|line| !line.contains("by signal 9")));
+        breaches
+    }
+}

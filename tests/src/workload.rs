@@ -1,0 +1,155 @@
+//! Batches of every kind of work, a client that outlives crashes, and the audit of the guarantees.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
+
+use outlast_testkit::http::{Reply, Server};
+use outlast_testkit::{Builder, Cluster, Session, literal, wait_for, wait_until};
+
+/// What each batch must leave, once each, in its own database and in the other.
+const EFFECTS: [&str; 13] = [
+    "first",
+    "left",
+    "right",
+    "last",
+    "retried",
+    "timed out",
+    "done",
+    "undone",
+    "caught",
+    "item 1",
+    "item 2",
+    "item 3",
+    "signalled",
+];
+const REMOTE_EFFECTS: [&str; 2] = ["there", "there again"];
+
+/// A killed process loses nothing that the kernel has, so `fsync` would only add to the time.
+pub fn cluster() -> Builder {
+    Cluster::builder().allow_loopback().set("fsync", "off")
+}
+
+pub struct Workload {
+    pub cluster: Cluster,
+    pub server: Server,
+    session: RefCell<Session>,
+    last_batch: Cell<u32>,
+    /// Batches whose commit the client heard of.
+    acknowledged: RefCell<Vec<u32>>,
+}
+
+impl Workload {
+    pub fn new(builder: Builder) -> Self {
+        // Faults are aimed at steps over and over, and none of them is to be taken for their cause.
+        let cluster = builder.set("outlast.max_step_crashes", 1_000_000).start();
+        let session = cluster.connect();
+        session.execute("CREATE DATABASE other");
+        for database in ["postgres", "other"] {
+            cluster.connect_to(database).execute("CREATE TABLE effects (batch int, tag text)");
+        }
+        session.execute(include_str!("workload.sql"));
+        let server =
+            Server::start(|request| match request.path().starts_with("/flaky/") && request.repeat == 0 {
+                true => Reply::status(503),
+                false => Reply::text(request.path()),
+            });
+        Self {
+            cluster,
+            server,
+            session: session.into(),
+            last_batch: 0.into(),
+            acknowledged: Vec::new().into(),
+        }
+    }
+
+    /// `None` if a crash, or a paused worker's lock, got in the way.
+    fn attempt(&self, sql: &str) -> Option<Vec<Vec<Option<String>>>> {
+        let outcome = self.session.borrow().try_rows(sql);
+        match outcome {
+            Ok(rows) => return Some(rows),
+            Err(error) if error.code == "55P03" => {}
+            Err(error) if error.code.is_empty() || error.code.starts_with("57P") => {
+                self.session.replace(self.cluster.reconnect());
+            }
+            Err(error) => panic!("{error}\nin: {sql}"),
+        }
+        None
+    }
+
+    /// The first column of a query that may safely be repeated.
+    pub fn column(&self, sql: &str) -> Vec<String> {
+        wait_for(sql, || self.attempt(sql)).into_iter().filter_map(|mut row| row.swap_remove(0)).collect()
+    }
+
+    pub fn submit(&self) {
+        wait_until("a batch to be accepted", || {
+            let batch = self.last_batch.get() + 1;
+            self.last_batch.set(batch);
+            let done =
+                self.attempt(&format!("SELECT submit_batch({batch}, {})", literal(self.server.url(""))));
+            done.map(|_| self.acknowledged.borrow_mut().push(batch)).is_some()
+        });
+    }
+
+    /// Signals, pauses, resumes and repairs what waits for that. Returns how many batches are not through.
+    pub fn tend(&self) -> Option<u32> {
+        // The limit is set here too for the commit, which waits for the locks of instances that were paused.
+        self.attempt("SET LOCAL lock_timeout = '100 ms'; SELECT tend()")?.concat().pop()??.parse().ok()
+    }
+
+    /// Fails the test if any work is stuck.
+    #[track_caller]
+    pub fn finish(&self, context: &str) {
+        wait_until(format!("the work to finish {context}"), || self.tend() == Some(0));
+    }
+
+    /// Every breach of a guarantee, once the work has finished.
+    pub fn audit(&self) -> Vec<String> {
+        let batches = self.column("SELECT batch FROM batches");
+        let known: BTreeSet<&String> = batches.iter().collect();
+        let acknowledged = self.acknowledged.borrow();
+        let lost = acknowledged.iter().filter(|batch| !known.contains(&batch.to_string()));
+        let mut breaches: Vec<String> = lost.map(|batch| format!("batch {batch} was lost")).collect();
+
+        let each = |tags: &[&str]| -> Vec<String> {
+            batches.iter().flat_map(|batch| tags.iter().map(move |tag| format!("{tag}/{batch}"))).collect()
+        };
+        let effects = "SELECT tag || '/' || batch FROM effects";
+        breaches.extend(compare("effect", each(&EFFECTS), self.column(effects)));
+        breaches.extend(compare(
+            "effect",
+            each(&REMOTE_EFFECTS),
+            self.cluster.connect_to("other").lines(effects),
+        ));
+
+        let keys: BTreeSet<(String, Option<String>)> = (self.server.requests().iter())
+            .map(|request| (request.target.clone(), request.header("idempotency-key").map(str::to_owned)))
+            .collect();
+        let keyed =
+            keys.into_iter().map(|(target, key)| if key.is_some() { target } else { "no key".into() });
+        breaches.extend(compare("key for", each(&["/plain", "/flaky"]), keyed.collect()));
+        // The join shows an outcome that landed on another request's id.
+        let outcomes = "SELECT CASE WHEN content = '/plain/' || batch THEN content ELSE r::text END
+                        FROM net._http_response AS r LEFT JOIN requested USING (id)";
+        breaches.extend(compare("outcome", each(&["/plain"]), self.column(outcomes)));
+
+        breaches.extend(self.column(
+            "SELECT format('instance %s (%s) is %s: %s', id, label, status, output) FROM df.runs WHERE status <> 'completed'",
+        ));
+        breaches
+    }
+
+    pub fn count(&self, relation: &str) -> String {
+        self.column(&format!("SELECT count(*) FROM {relation}")).remove(0)
+    }
+}
+
+fn compare(what: &str, expected: Vec<String>, found: Vec<String>) -> Vec<String> {
+    let mut counts: BTreeMap<String, (u32, u32)> = BTreeMap::new();
+    expected.into_iter().for_each(|name| counts.entry(name).or_default().0 += 1);
+    found.into_iter().for_each(|name| counts.entry(name).or_default().1 += 1);
+    let wrong = counts.into_iter().filter(|(_, (expected, found))| expected != found);
+    wrong
+        .map(|(name, (expected, found))| format!("{what} {name}: expected {expected}, found {found}"))
+        .collect()
+}

@@ -1,0 +1,24 @@
+use outlast_tests::chaos::{Chaos, footprint};
+use outlast_tests::faults::{self, Armed, Fault};
+
+#[test]
+fn a_short_chaos_run_breaches_nothing_and_leaks_nothing() {
+    let mut chaos = Chaos::new(1);
+    (0..25).for_each(|_| chaos.strike());
+    assert_eq!(chaos.audit(), [""; 0]);
+    for growth in footprint::measure(&chaos.workload, 5) {
+        assert!(growth.is_flat(), "{growth:?}");
+    }
+}
+
+#[test]
+fn the_audit_notices_a_checkpoint_that_commits_apart_from_its_step() {
+    let chaos = Chaos::new(1);
+    let (cluster, witness) = (&chaos.workload.cluster, chaos.workload.cluster.connect());
+    let _broken = Armed::switch(cluster, "split_checkpoint");
+    let _kill = Armed::point(cluster, "executor.checkpoint", Fault::Kill);
+    // The crash may come before the answer does.
+    let _ = witness.try_execute("SELECT df.start(effect(0, 'alone'))");
+    faults::await_recovery(cluster, &witness).wait_for("SELECT status FROM df.instances", "completed");
+    assert_eq!(chaos.audit(), ["effect alone/0: expected 0, found 2"]);
+}
