@@ -67,8 +67,8 @@ pub fn write(
         ("state", &state.encode()),
     ];
     table(store).insert(&values);
-    // A failed or cancelled instance keeps its values, for `df.retry_failed` and `df.fork`.
-    if matches!(ending, Ending::Completed(_)) {
+    // Any other instance keeps its values, for `df.retry_failed` and `df.fork`.
+    if matches!(ending, Ending::Completed(_)) && !state.has_failed_undo() {
         blobs::clear(store, instance.number);
     }
     if let Some(parent) = instance.parent {

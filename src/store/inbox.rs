@@ -44,7 +44,7 @@ pub fn post_depending(store: &Store, instance: i64, event: &Event, transaction: 
         ("posted_at", &Timestamp(now)),
         ("kind", &kind),
         ("depends_on", &transaction.map(|id| id as i64)),
-        ("event", &super::encode(event)),
+        ("event", &event.encode()),
     ]);
     if matches!(event, Event::Cancel { .. } | Event::Pause) {
         notices::fence(store.anchor(), instance);
@@ -65,7 +65,7 @@ pub fn read(store: &Store, instance: i64) -> (Vec<Message>, bool) {
         bytes += encoded.len();
         messages.push(Message {
             row: row.id(),
-            event: super::decode(&encoded),
+            event: Event::decode(&encoded),
             depends_on: row.get::<Option<i64>>("depends_on").map(|id| id as u64),
             is_own: row.is_uncommitted(),
         });
