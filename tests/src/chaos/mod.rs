@@ -13,9 +13,11 @@ use crate::faults::{self, Armed, Fault};
 use crate::workload::{self, Workload};
 
 /// No more batches than this are unfinished at once, so the faults meet every stage of the work.
-const BACKLOG: u32 = 3;
-/// A fault point that nobody reaches in this time is given up, and doesn't count.
-const PATIENCE: Duration = Duration::from_millis(250);
+const BACKLOG: u32 = 5;
+/// Some points are seldom reached, so this many are armed at once, and whichever is reached first counts.
+const POINTS_AT_ONCE: usize = 5;
+/// If none is reached in this time, they are given up, and don't count.
+const PATIENCE: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Blow {
@@ -125,20 +127,20 @@ impl Chaos {
 
     fn trip(&mut self, fault: Fault) -> bool {
         let (cluster, witness) = (&self.workload.cluster, self.workload.cluster.reconnect());
-        let armed = Armed::point(cluster, self.rng.choice(&self.points).unwrap(), fault);
+        let names = self.rng.choose_multiple(&self.points, POINTS_AT_ONCE);
+        let mut armed: Vec<Armed> =
+            names.into_iter().map(|name| Armed::point(cluster, name, fault)).collect();
         let deadline = Instant::now() + PATIENCE;
-        while !armed.is_hit() && Instant::now() < deadline {
-            sleep(Duration::from_millis(2));
+        while !armed.iter().any(Armed::is_hit) && Instant::now() < deadline {
+            sleep(Duration::from_millis(1));
         }
-        if !armed.disarm() {
-            return false;
+        armed.retain(Armed::disarm);
+        // A worker reads its fault from a file that goes with `armed`.
+        match fault {
+            Fault::Kill if !armed.is_empty() => drop(faults::await_recovery(cluster, &witness)),
+            _ => armed.iter().for_each(|point| _ = point.victim()),
         }
-        // The worker reads its fault from a file that goes with `armed`.
-        armed.victim();
-        if fault == Fault::Kill {
-            faults::await_recovery(cluster, &witness);
-        }
-        true
+        !armed.is_empty()
     }
 
     /// Lets the work finish, and returns every breach of a guarantee.

@@ -1,6 +1,7 @@
 //! A successor that dies while starting releases nothing of its predecessor's.
 
 use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use outlast_testkit::http::Server;
@@ -19,9 +20,19 @@ enum Cause {
     Dropped,
 }
 
-fn descriptors(pid: u32) -> BTreeSet<(PathBuf, Option<PathBuf>)> {
-    let paths = std::fs::read_dir(format!("/proc/{pid}/fd")).unwrap().map(|entry| entry.unwrap().path());
-    paths.map(|path| (path.clone(), std::fs::read_link(path).ok())).collect()
+/// Each descriptor's number, and what it refers to if we may know.
+type Descriptors = BTreeSet<(OsString, Option<PathBuf>)>;
+
+fn descriptors(pid: u32) -> Descriptors {
+    let entries = std::fs::read_dir(format!("/proc/{pid}/fd")).unwrap().map(Result::unwrap);
+    entries.map(|entry| (entry.file_name(), std::fs::read_link(entry.path()).ok())).collect()
+}
+
+/// What every worker has from PostgreSQL before any of our code runs.
+fn inheritance(cluster: &Cluster) -> Descriptors {
+    let start = Armed::point(cluster, "worker.start", Fault::Pause);
+    cluster.create_database("victim");
+    descriptors(start.victim())
 }
 
 fn inflict(cluster: &Cluster, cause: Cause, pid: u32, is_connected: bool) {
@@ -36,67 +47,60 @@ fn inflict(cluster: &Cluster, cause: Cause, pid: u32, is_connected: bool) {
     cluster.connect().execute(sql);
 }
 
-/// Takes a new worker of `kind` as far as `stage`, and ends it there.
-fn end_successor(cluster: &Cluster, server: &Server, kind: &str, stage: &str, cause: Cause) {
+/// Takes a new worker of `kind` as far as `stage`, and ends it there. Returns what the next worker to
+/// exit, which is all but always that one, still had open after its exit hook.
+fn end_successor(cluster: &Cluster, server: &Server, kind: &str, stage: &str, cause: Cause) -> Descriptors {
     let (admin, db) = (cluster.connect(), cluster.connect_to("victim"));
     // The predecessors start fully, with an HTTP client and its descriptors, and exit.
     await_response(&db, post(&db, &server.url("/")));
     db.run("'SELECT 1'");
     await_no_workers(&admin);
 
-    let start = Armed::point(cluster, "worker.start", Fault::Freeze);
+    // Before it connects, it is kept deaf so that it goes on to meet what became of its database.
+    let is_connected = !matches!(stage, "start" | "connect");
+    let name = format!("{}.{stage}", if stage == "start" { "worker" } else { kind });
+    let point = Armed::point(cluster, &name, if is_connected { Fault::Pause } else { Fault::Freeze });
     let (request, instance) = match kind {
         "dispatcher" => (Some(post(&db, &server.url("/"))), None),
         _ => (None, Some(db.start("'SELECT 1'"))),
     };
     drop(db);
-    let pid = start.victim();
-    let inherited = descriptors(pid);
-    assert!(inherited.iter().any(|(path, _)| path.ends_with("0")));
-
-    // Before it connects, it is kept deaf so that it goes on to meet what became of its database.
-    let is_connected = !matches!(stage, "start" | "connect");
-    let fault = if is_connected { Fault::Pause } else { Fault::Freeze };
-    let point = if stage == "start" {
-        start
-    } else {
-        let point = Armed::point(cluster, &format!("{kind}.{stage}"), fault);
-        drop(start);
-        point
-    };
-    assert_eq!(point.victim(), pid);
-    let exit = Armed::point(cluster, "worker.exit", Fault::Freeze);
-    std::thread::scope(|scope| {
+    let (pid, exit) = (point.victim(), Armed::point(cluster, "worker.exit", Fault::Freeze));
+    let left_open = std::thread::scope(|scope| {
         scope.spawn(move || {
             inflict(cluster, cause, pid, is_connected);
             drop(point);
         });
-        // An exit hook that ran amiss would have done its harm by now.
-        if exit.victim() == pid {
-            assert!(descriptors(pid).is_superset(&inherited), "{kind} at {stage}, {cause:?}");
-        }
+        let left_open = descriptors(exit.victim());
         drop(exit);
+        left_open
     });
 
     match cause {
         Cause::Terminated => {}
         Cause::Renamed => admin.execute("ALTER DATABASE renamed RENAME TO victim"),
         Cause::Closed => admin.execute("ALTER DATABASE victim ALLOW_CONNECTIONS true"),
-        Cause::Dropped => return drop(cluster.create_database("victim")),
+        Cause::Dropped => {
+            cluster.create_database("victim");
+            return left_open;
+        }
     }
     let db = cluster.connect_to("victim");
     request.inspect(|id| await_response(&db, *id));
     instance.inspect(|id| assert_eq!(db.finish(id), "completed"));
+    left_open
 }
 
 fn successors_die_harmlessly(skip_exit_hook: bool) {
     let (cluster, server) = (cluster().set("outlast.idle_timeout", 0).start(), Server::ok());
-    cluster.create_database("victim");
+    let inherited = inheritance(&cluster);
+    assert!(inherited.iter().any(|(number, _)| number == "0"));
     let _switch = skip_exit_hook.then(|| Armed::switch(&cluster, "skip_exit_hook"));
     for kind in ["dispatcher", "executor"] {
         for stage in STAGES {
-            for cause in [Cause::Terminated, Cause::Renamed, Cause::Closed, Cause::Dropped] {
-                end_successor(&cluster, &server, kind, stage, cause);
+            for cause in [Cause::Dropped, Cause::Terminated, Cause::Renamed, Cause::Closed] {
+                let left_open = end_successor(&cluster, &server, kind, stage, cause);
+                assert!(left_open.is_superset(&inherited), "{kind} at {stage}, {cause:?}: {left_open:?}");
             }
         }
     }

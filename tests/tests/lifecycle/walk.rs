@@ -4,26 +4,24 @@ use outlast_testkit::wait_until;
 use outlast_tests::faults::{self, Armed, Fault};
 use outlast_tests::workload::{Workload, cluster};
 
-/// Runs batches until one reaches the point: on the workers that there are, and then on new ones.
-fn reach(workload: &Workload, armed: &Armed, point: &str) {
-    let await_end = |is_over: &dyn Fn() -> bool| {
-        wait_until(format!("the way to {point}"), || armed.is_hit() || is_over())
-    };
-    for is_cold in [false, true] {
-        if is_cold {
-            workload.cluster.restart();
-        }
-        workload.submit();
-        await_end(&|| workload.tend() == Some(0));
-        if is_cold && !armed.is_hit() {
-            // Some points are on the way out.
-            await_end(&|| workload.count("outlast.workers") == "0");
-        }
-        if armed.is_hit() {
-            return;
-        }
+/// Runs work until it reaches the point: on the workers that there are, and failing that on a new server's.
+fn reach(workload: &Workload, point: &str, fault: Fault) -> Armed {
+    let armed = Armed::point(&workload.cluster, point, fault);
+    workload.submit();
+    wait_until(format!("the way to {point}"), || armed.is_hit() || workload.tend() == Some(0));
+    if armed.disarm() {
+        return armed;
     }
-    panic!("the workload never reaches {point}");
+    drop(armed);
+    workload.cluster.stop();
+    let armed = Armed::point(&workload.cluster, point, fault);
+    workload.cluster.start_again();
+    workload.submit();
+    wait_until(format!("the workload to reach {point}"), || {
+        workload.tend();
+        armed.is_hit()
+    });
+    armed
 }
 
 fn walk(fault: Fault) {
@@ -31,8 +29,7 @@ fn walk(fault: Fault) {
     let points = faults::points();
     assert!(points.contains("executor.commit") && points.contains("http.send"), "{points:?}");
     for point in points {
-        let armed = Armed::point(&workload.cluster, &point, fault);
-        reach(&workload, &armed, &point);
+        let armed = reach(&workload, &point, fault);
         let pid = armed.victim();
         match fault {
             // More work arrives while the worker stands still.
