@@ -42,6 +42,9 @@ use crate::worker::Worker;
 
 /// How soon to look again at something that is locked, or to ask again for leave to start requests.
 const PAUSE: Time = 100 * MILLISECOND;
+/// How long a dispatcher that must leave waits for its requests. Nothing else is sent meanwhile, so it then
+/// gives them up to its successor.
+const DRAIN_LIMIT: Time = 10 * SECOND;
 
 thread_local! {
     static DELIVERING: Cell<bool> = const { Cell::new(false) };
@@ -77,7 +80,7 @@ pub struct Delivery {
     settle_at: Time,
     /// Some of our requests may be gone from their queues.
     doubtful: bool,
-    draining: bool,
+    draining_since: Option<Time>,
     /// Looking for work before then would be in vain, unless there is news.
     quiet_until: Time,
     failed_at: Option<Time>,
@@ -118,7 +121,7 @@ impl Delivery {
     pub fn next_due(&self) -> Time {
         let now = process::now();
         let when = |condition: bool, at: Time| if condition { at } else { NEVER };
-        let may_claim = self.staged.is_empty() && !(self.draining && self.is_busy());
+        let may_claim = self.staged.is_empty() && !(self.is_draining() && self.is_busy());
         let own = [
             when(may_claim, self.backlog.next_due(self.slots()).max(self.quiet_until)),
             when(self.doubtful, self.quiet_until),
@@ -135,8 +138,25 @@ impl Delivery {
         self.client.as_ref().map_or(1, Client::slots)
     }
 
+    fn is_draining(&self) -> bool {
+        self.draining_since.is_some()
+    }
+
+    fn give_up(&mut self) {
+        for (token, flight) in self.flying.drain() {
+            self.client.iter_mut().for_each(|client| client.abort(token));
+            self.backlog.put_back(&flight);
+        }
+        for ended in self.ended.drain(..) {
+            self.backlog.put_back(&ended.flight);
+        }
+    }
+
     fn hear(&mut self, news: &News, now: Time) {
-        self.draining = news.draining;
+        self.draining_since = self.draining_since.or(Some(now)).filter(|_| news.draining);
+        if self.draining_since.is_some_and(|since| now - since > DRAIN_LIMIT) {
+            self.give_up();
+        }
         self.backlog.hear(news, now);
         self.doubtful |= news.deleted && self.is_busy();
         if let Some(client) = self.client.as_mut().filter(|_| news.reloaded) {
@@ -199,7 +219,7 @@ impl Delivery {
 
     fn claim(&mut self, worker: &Worker) -> Result<(), Failure> {
         let now = process::now();
-        if self.draining || !self.staged.is_empty() || self.backlog.next_due(self.slots()) > now {
+        if self.is_draining() || !self.staged.is_empty() || self.backlog.next_due(self.slots()) > now {
             return Ok(());
         }
         let mut claims = Vec::new();
@@ -227,7 +247,7 @@ impl Delivery {
     }
 
     fn start(&mut self) -> Result<(), Failure> {
-        if self.draining {
+        if self.is_draining() {
             for claim in self.staged.drain(..) {
                 self.backlog.put_back(&claim.flight);
             }

@@ -92,6 +92,7 @@ pub struct Lanes {
 impl Lanes {
     pub fn is_full(&self) -> bool {
         self.lanes.len() >= MAX_LANES
+            && self.lanes.values().filter(|lane| lane.has_work()).count() >= MAX_LANES
     }
 
     fn lane(&mut self, name: &str) -> &mut Lane {

@@ -3,13 +3,13 @@
 use std::ffi::{CStr, CString, c_char, c_int, c_long, c_uint, c_void};
 use std::mem::MaybeUninit;
 use std::net::{IpAddr, Ipv4Addr};
-use std::os::fd::{BorrowedFd, IntoRawFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, IntoRawFd, RawFd};
 use std::{io, ptr};
 
 use curl::easy::Easy2;
 use curl_sys::{CURL_SOCKET_BAD, CURLoption, curl_easy_setopt, curl_sockaddr, curl_socket_t, curlsocktype};
 use polling::{Event, PollMode, Poller};
-use socket2::Socket;
+use socket2::{Domain, Socket, Type};
 
 const CURLOPT_RESOLVER_START_FUNCTION: CURLoption = curl_sys::CURLOPTTYPE_FUNCTIONPOINT + 272;
 const CURLOPT_RESOLVER_START_DATA: CURLoption = curl_sys::CURLOPTTYPE_OBJECTPOINT + 273;
@@ -81,9 +81,8 @@ fn url_result(code: c_int) -> Result<(), String> {
 
 /// The callbacks that `curl::easy::Handler` lacks: its `open_socket` is not told the address.
 pub trait Dialer {
-    fn lookup_started(&mut self);
+    fn may_look_up(&mut self) -> bool;
     fn may_dial(&mut self, address: IpAddr) -> bool;
-    fn socket_failed(&mut self, error: &io::Error);
 }
 
 /// Routes every socket of this handle through its `Dialer`, until the handle is reset.
@@ -111,8 +110,7 @@ pub fn guard_sockets<D: Dialer>(easy: &mut Easy2<D>) -> Result<(), curl::Error> 
 
 extern "C" fn lookup_started<D: Dialer>(_: *mut c_void, _: *mut c_void, dialer: *mut D) -> c_int {
     // SAFETY: see `guard_sockets`.
-    unsafe { (*dialer).lookup_started() };
-    0
+    c_int::from(!unsafe { (*dialer).may_look_up() })
 }
 
 extern "C" fn open_socket<D: Dialer>(
@@ -137,7 +135,6 @@ extern "C" fn open_socket<D: Dialer>(
         return CURL_SOCKET_BAD;
     }
     Socket::new(to.family.into(), to.socktype.into(), Some(to.protocol.into()))
-        .inspect_err(|error| dialer.socket_failed(error))
         .map_or(CURL_SOCKET_BAD, IntoRawFd::into_raw_fd)
 }
 
@@ -179,17 +176,44 @@ pub fn without_signals<T>(work: impl FnOnce() -> T) -> T {
     work()
 }
 
+fn descriptor_limit() -> libc::rlimit {
+    let mut limit = libc::rlimit { rlim_cur: 1024, rlim_max: 1024 };
+    // SAFETY: the pointer is valid, and a failure leaves the value as it was.
+    unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) };
+    limit
+}
+
 /// Raises this process's soft limit on descriptors as far as it may, and returns the limit.
 pub fn raise_descriptor_limit() -> usize {
     const AMPLE: libc::rlim_t = 1 << 20;
-    let mut limit = libc::rlimit { rlim_cur: 1024, rlim_max: 1024 };
-    // SAFETY: both calls get a valid rlimit, and a failure leaves it as it was.
-    unsafe {
-        libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit);
-        let raised = libc::rlimit { rlim_cur: limit.rlim_max.min(AMPLE), ..limit };
-        if raised.rlim_cur > limit.rlim_cur && libc::setrlimit(libc::RLIMIT_NOFILE, &raised) == 0 {
-            limit = raised;
-        }
+    let limit = descriptor_limit();
+    let raised = libc::rlimit { rlim_cur: limit.rlim_max.min(AMPLE).max(limit.rlim_cur), ..limit };
+    // SAFETY: the pointer is valid.
+    unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &raised) };
+    descriptor_limit().rlim_cur.min(AMPLE) as usize
+}
+
+/// Whether another descriptor would be one of the last few, which the host needs even to wait. The kernel
+/// gives out the lowest free number, so a probe's number tells.
+pub fn descriptors_are_short() -> bool {
+    const LEFT_FOR_HOST: libc::rlim_t = 32;
+    match Socket::new(Domain::UNIX, Type::STREAM, None) {
+        Ok(probe) => probe.as_raw_fd() as libc::rlim_t + LEFT_FOR_HOST >= descriptor_limit().rlim_cur,
+        Err(error) => matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)),
     }
-    limit.rlim_cur.min(AMPLE) as usize
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    fn blocks_sigterm() -> bool {
+        let status = std::fs::read_to_string("/proc/thread-self/status").unwrap();
+        let mask = status.lines().find_map(|line| line.strip_prefix("SigBlk:")).unwrap();
+        u64::from_str_radix(mask.trim(), 16).unwrap() >> (libc::SIGTERM - 1) & 1 == 1
+    }
+
+    #[test]
+    fn a_thread_started_without_signals_stays_deaf_and_its_creator_does_not() {
+        assert!(super::without_signals(|| std::thread::spawn(blocks_sigterm)).join().unwrap());
+        assert!(!blocks_sigterm());
+    }
 }

@@ -20,7 +20,8 @@ fn net_http_cancel(call: &Call) -> Result<Reply, Failure> {
     let (id, caller) = (call.required::<i64>(0, "request_id"), Caller::current(&store));
     // A held request has an owner that means nothing here, so it can only be deleted.
     let sql = "SELECT id, owner, owner_name, options, attempts_made, attempts, order_key FROM net.http_request_queue
-               WHERE id = $1 AND stamp = $2 AND (owner = $3 OR $4) FOR UPDATE";
+               WHERE id = $1 AND stamp = $2 AND (owner = $3 OR $4) AND (due IS NOT NULL OR order_key IS NOT NULL)
+               FOR UPDATE";
     let pending =
         store.query(sql, &[&id, &caller.stamp, &caller.role, &caller.is_admin], Pending::read).pop();
     call.reply(pending.map(|pending| responses::cancel(&store, pending)).transpose()?.is_some())
@@ -63,6 +64,7 @@ fn net_wake(call: &Call) -> Result<Reply, Failure> {
     shmem::require()?;
     if !wal::in_recovery() {
         notices::duty(Duty::Http, DAWN);
+        notices::duty(Duty::Retention, DAWN);
     }
     call.void()
 }

@@ -195,7 +195,7 @@ fn no_byte_of_a_response_is_lost_in_any_database_encoding() {
     assert_eq!(fetch(&db, &server.url("/png"), "content_bytes"), "\\x89504e470d0a1a0a00ff");
     assert_eq!(fetch(&db, &server.url("/latin"), columns), "café|NULL");
 
-    let latin = cluster.create_database_with("latin", "ENCODING 'LATIN1' LOCALE 'C' TEMPLATE template0");
+    let latin = cluster.create_database_with("latin", "ENCODING 'LATIN1' LOCALE 'C'");
     assert_eq!(fetch(&latin, &server.url("/latin"), columns), "café|NULL");
     let id = latin.int(format!(r#"SELECT net.http_post('{}', '"é"', '{{"q": "é"}}')"#, server.url("/euro")));
     assert_eq!(response(&latin, id, "content, content_bytes, headers ->> 'X-Price'"), "é?|\\xc3a9e282ac|é?");

@@ -4,10 +4,10 @@ use std::fs;
 use std::process::Command;
 use std::time::Duration;
 
+use outlast_testkit::Session;
 use outlast_testkit::http::{Reply, Server};
-use outlast_testkit::{Session, wait_until};
 
-use crate::{DISPATCHER, builder, drain, fetch, get, response, server, start, start_with};
+use crate::{DISPATCHER, builder, fetch, get, response, server, start, start_with};
 
 fn burst(db: &Session, url: &str, count: usize, timeout: u32) {
     db.execute(format!("SELECT count(net.http_get('{url}?' || n, timeout_milliseconds => {timeout})) FROM generate_series(1, {count}) n"));
@@ -16,12 +16,32 @@ fn burst(db: &Session, url: &str, count: usize, timeout: u32) {
 const SUCCESSES: &str = "SELECT count(DISTINCT id) FROM net._http_response WHERE status_code = 200";
 
 #[test]
-fn ten_thousand_requests_go_once_each_on_few_connections() {
+fn ten_thousand_requests_go_once_each_in_linear_work_even_under_an_old_snapshot() {
     let (cluster, db) = start_with(builder().set("pg_net.batch_size", 20));
     let (server, _) = server();
-    burst(&db, &server.url("/"), 10_000, 60_000);
-    drain(&db);
-    assert_eq!((db.int(SUCCESSES), server.request_count()), (10_000, 10_000));
+    // Every statement is planned, and its plan kept, while the tables are known to be empty.
+    db.execute("VACUUM ANALYZE");
+    db.execute("ALTER TABLE net.http_request_queue SET (autovacuum_enabled = off)");
+    let ordered = |count| {
+        let url = server.url("/");
+        db.execute(format!("SELECT count(net.http_request('GET', '{url}', order_key => (n % 50)::text, timeout_milliseconds => 60000)) FROM generate_series(1, {count}) n"));
+    };
+    ordered(51);
+    db.wait_for(SUCCESSES, 51);
+    let old = cluster.connect();
+    old.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1");
+    burst(&db, &server.url("/"), 9_449, 60_000);
+    ordered(500);
+    server.wait_for(10_000);
+    db.wait_for(SUCCESSES, 10_000);
+    db.wait_for("SELECT n_tup_del FROM pg_stat_user_tables WHERE relname = 'http_request_queue'", 10_000);
+    let read = db.lines(
+        "SELECT indexrelname, idx_tup_read FROM pg_stat_user_indexes WHERE relname = 'http_request_queue'",
+    );
+    let total =
+        db.int("SELECT sum(idx_tup_read) FROM pg_stat_user_indexes WHERE relname = 'http_request_queue'");
+    assert!(total < 20 * 10_000, "{read:?}");
+    assert_eq!(server.request_count(), 10_000);
     assert!(server.connections() <= 20, "{} connections", server.connections());
     cluster.assert_clean_log();
 }
@@ -110,17 +130,20 @@ fn running_out_of_descriptors_delays_requests_without_failing_them() {
     server.wait_for(2);
     let pid = dispatcher(&db);
     let open = || fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count();
-    let limit = open() + 20;
+    let limit = open() + 50;
     let mut prlimit = Command::new("prlimit");
     prlimit.args([format!("--pid={pid}"), format!("--nofile={limit}:")]);
     as_owner_of(pid, &mut prlimit);
     assert!(prlimit.status().unwrap().success());
     burst(&db, &server.url("/held"), 100, 120_000);
-    wait_until("the descriptors to run out", || open() >= limit);
-    assert!(server.request_count() < 102);
+    // A rejected request needs no socket, so its outcome shows that the burst has been tried.
+    db.execute("INSERT INTO net.http_request_queue (method, url) VALUES ('GET', 'nonsense')");
+    db.wait_for("SELECT count(error_msg) FROM net._http_response", 1);
+    server.wait_for(10);
+    assert!(server.request_count() < 60);
     gate.open();
     db.wait_for(SUCCESSES, 102);
-    cluster.assert_no_crash();
+    cluster.assert_clean_log();
 }
 
 /// Only a process's own user may change its limits without a special capability.
@@ -144,4 +167,18 @@ fn a_locked_row_delays_only_its_own_outcome() {
     assert_eq!(fetch(&db, &server.url("/"), "content"), "ok");
     admin.execute("ROLLBACK");
     assert_eq!((response(&db, locked, "content").as_str(), server.request_count()), ("held", 3));
+}
+
+#[test]
+fn a_lock_on_nets_tables_holds_up_no_workflow() {
+    let (cluster, db) = start();
+    let (server, gate) = server();
+    let id = get(&db, &server.url("/held"));
+    server.wait_for(1);
+    let admin = cluster.connect();
+    admin.execute("BEGIN; LOCK net._http_response");
+    gate.open();
+    assert_eq!(db.run(format!("df.sleep_for('10 ms') ~> df.http('{}')", server.url("/")))["status"], 200);
+    admin.execute("COMMIT");
+    assert_eq!((response(&db, id, "content").as_str(), server.request_count()), ("held", 2));
 }

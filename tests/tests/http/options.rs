@@ -156,3 +156,19 @@ fn on_response_runs_once_as_the_submitter_and_its_failure_blocks_nothing() {
         db.error(format!("SELECT net.http_request('GET', '{}', on_response => 'broken')", server.url("/")));
     assert!(error.code == "42501" && error.to_string().contains("LOGIN"), "{error}");
 }
+
+#[test]
+fn a_callback_still_runs_when_the_body_is_too_large_to_pass() {
+    let (_cluster, db) = start_with(builder().set("outlast.max_result_size", "512kB"));
+    let server =
+        Server::start(|request| Reply::status(200).body(vec![0xff; request.path()[1..].parse().unwrap()]));
+    db.execute(
+        "CREATE TABLE seen (id bigint, bytes int);
+         CREATE FUNCTION note(r net._http_response) RETURNS void LANGUAGE sql AS 'INSERT INTO seen VALUES (r.id, length(r.content_bytes))'",
+    );
+    for path in ["/10", "/120000", "/600000"] {
+        request(&db, "GET", &server.url(path), "on_response => 'note'");
+    }
+    db.wait_for("SELECT * FROM seen ORDER BY id", "1|10\n2|NULL\n3|NULL");
+    assert_eq!(response(&db, 3, "length(content_bytes)"), "600000");
+}

@@ -38,14 +38,33 @@ fn requests_in_flight_at_a_crash_are_sent_again_and_recorded_once() {
 }
 
 #[test]
-fn worker_restart_replaces_the_dispatcher() {
-    let (_cluster, db) = start();
-    let (server, _) = server();
-    fetch(&db, &server.url("/"), "id");
-    let before = db.optional(format!("SELECT pid {DISPATCHER}")).unwrap_or("0".to_owned());
-    db.execute("SELECT net.worker_restart(), net.wait_until_running()");
-    db.wait_for(format!("SELECT count(*) {DISPATCHER} AND pid = {before}"), 0);
+fn a_slow_request_is_undisturbed_by_alter_role_and_cannot_put_off_a_restart_for_ever() {
+    let (cluster, db) = start();
+    let (server, gate) = server();
+    let app = sender(&cluster, "app");
+    let slow = get(&app, &server.url("/held"));
+    server.wait_for(1);
+    let before = db.value(format!("SELECT pid {DISPATCHER}"));
+    app.execute("ALTER ROLE app SET work_mem = '8MB'");
     assert_eq!(fetch(&db, &server.url("/"), "content"), "ok");
+    assert_eq!((&db.value(format!("SELECT pid {DISPATCHER}")), server.request_count()), (&before, 2));
+
+    db.execute("SELECT net.worker_restart(), net.wait_until_running()");
+    assert_eq!(fetch(&db, &server.url("/"), "content"), "ok");
+    assert_ne!(db.value(format!("SELECT pid {DISPATCHER}")), before);
+    gate.open();
+    assert_eq!(response(&app, slow, "content"), "held");
+}
+
+#[test]
+fn with_execution_off_requests_wait_and_the_check_says_so() {
+    let (cluster, db) = start_with(builder().set("outlast.enabled", "off"));
+    let (server, _) = server();
+    let id = get(&db, &server.url("/"));
+    assert!(db.error("SELECT net.check_worker_is_up()").detail.contains("outlast.enabled"));
+    assert_eq!(db.value(format!("SELECT status FROM net.http_wait({id}, '200 ms')")), "PENDING");
+    cluster.reload_with("outlast.enabled", "on");
+    assert_eq!(response(&db, id, "content"), "ok");
 }
 
 #[test]

@@ -77,7 +77,7 @@ fn cancelling_a_workflow_frees_its_requests_slot() {
 }
 
 #[test]
-fn the_right_to_send_is_checked_when_the_step_is_sent() {
+fn the_right_to_send_is_checked_when_the_step_is_reached() {
     let (cluster, db) = start();
     let (server, _) = server();
     cluster.create_role("Billing");

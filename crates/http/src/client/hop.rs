@@ -1,6 +1,5 @@
 //! One exchange with one server: the options of its handle, and its callbacks.
 
-use std::io;
 use std::net::IpAddr;
 use std::rc::Rc;
 use std::sync::LazyLock;
@@ -80,8 +79,10 @@ impl Hop {
 }
 
 impl Dialer for Hop {
-    fn lookup_started(&mut self) {
-        self.resolving = true;
+    fn may_look_up(&mut self) -> bool {
+        self.starved = sys::descriptors_are_short();
+        self.resolving = !self.starved;
+        self.resolving
     }
 
     fn may_dial(&mut self, address: IpAddr) -> bool {
@@ -89,24 +90,16 @@ impl Dialer for Hop {
         if self.abandoned {
             return false;
         }
-        if matches!(self.route, Route::Proxy(_)) {
-            return true;
+        if !matches!(self.route, Route::Proxy(_)) {
+            if let Err(refusal) = self.config.policy.check(&self.host, address) {
+                self.refusal = Some(refusal);
+                return false;
+            }
+            self.permitted = self.permitted.filter(IpAddr::is_ipv4).or(Some(address));
         }
-        if let Err(refusal) = self.config.policy.check(&self.host, address) {
-            self.refusal = Some(refusal);
-            return false;
-        }
-        self.permitted = self.permitted.filter(IpAddr::is_ipv4).or(Some(address));
-        self.route == Route::Direct
+        self.starved |= sys::descriptors_are_short();
+        self.route != Route::Lookup && !self.starved
     }
-
-    fn socket_failed(&mut self, error: &io::Error) {
-        self.starved |= is_shortage(error);
-    }
-}
-
-pub(super) fn is_shortage(error: &io::Error) -> bool {
-    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
 }
 
 impl Handler for Hop {

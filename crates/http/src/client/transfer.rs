@@ -5,10 +5,9 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use curl::easy::Easy2;
-use socket2::{Domain, Socket, Type};
 
 use super::Config;
-use super::hop::{Hop, Route, is_shortage};
+use super::hop::{Hop, Route};
 use crate::body::Spool;
 use crate::response::parse_headers;
 use crate::url::Url;
@@ -20,6 +19,8 @@ pub(super) struct Transfer {
     pub request: Request,
     pub started: Instant,
     redirects: u32,
+    /// An earlier hop may have reached a server.
+    seen: bool,
     /// What the last lookup found, for the hop that follows it.
     looked_up: Option<IpAddr>,
 }
@@ -56,7 +57,7 @@ impl Progress {
 
 impl Transfer {
     pub fn new(request: Request) -> Self {
-        Self { request, started: Instant::now(), redirects: 0, looked_up: None }
+        Self { request, started: Instant::now(), redirects: 0, seen: false, looked_up: None }
     }
 
     pub fn deadline(&self) -> Instant {
@@ -98,7 +99,7 @@ impl Transfer {
             let (head, body) = easy.get_mut().take_response();
             return Next::End(Ok(Response { status, headers: parse_headers(&head), body }));
         };
-        self.redirects += 1;
+        (self.redirects, self.seen) = (self.redirects + 1, true);
         let code = match Url::read(&String::from_utf8_lossy(location)) {
             Ok(_) if self.redirects > MAX_REDIRECTS => curl_sys::CURLE_TOO_MANY_REDIRECTS,
             Ok(url) => {
@@ -123,7 +124,10 @@ impl Transfer {
                 Next::Hop
             }
             (None, Some(refusal)) => Next::End(Err(refusal.into())),
-            _ if !sent && (hop.starved || short_of_descriptors()) => Next::Starved,
+            _ if hop.starved => {
+                self.seen |= sent;
+                Next::Starved
+            }
             _ => Next::End(Err(Error::curl(error, sent))),
         }
     }
@@ -140,16 +144,10 @@ impl Transfer {
     /// Once a server has redirected us, the request has been seen, whatever became of the later hop.
     pub fn blame(&self, mut error: Error) -> Error {
         match &mut error {
-            Error::Refused(refusal) => refusal.after_redirect = self.redirects > 0,
-            Error::Transport { sent, .. } | Error::Timeout { sent, .. } => *sent |= self.redirects > 0,
+            Error::Refused(refusal) => refusal.after_redirect = self.seen,
+            Error::Transport { sent, .. } | Error::Timeout { sent, .. } => *sent |= self.seen,
             Error::Invalid(_) | Error::ResponseTooLarge { .. } => {}
         }
         error
     }
-}
-
-/// A lookup, or reading certificates, fails for want of descriptors without saying so.
-fn short_of_descriptors() -> bool {
-    let sockets: Result<Vec<_>, _> = (0..4).map(|_| Socket::new(Domain::UNIX, Type::STREAM, None)).collect();
-    sockets.is_err_and(|error| is_shortage(&error))
 }

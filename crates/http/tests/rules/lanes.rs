@@ -86,3 +86,15 @@ fn one_lanes_large_requests_leave_memory_for_anothers() {
     lanes.finish("huge", 60 * MB);
     assert!(lanes.start("large", MB, NOW));
 }
+
+#[test]
+fn lanes_with_nothing_left_to_read_make_room_for_others() {
+    let mut lanes = Lanes::default();
+    let mut count = 0;
+    while !lanes.is_full() {
+        count += 1;
+        backlog(&mut lanes, &count.to_string());
+    }
+    lanes.read_to("1", 0, None);
+    assert!(!lanes.is_full());
+}
