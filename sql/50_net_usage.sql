@@ -32,7 +32,8 @@ BEGIN
     END LOOP;
 END
 $$;
-COMMENT ON FUNCTION net.grant_usage IS 'Lets a role send requests; and, if asked, see everybody''s and grant the same to others.';
+COMMENT ON FUNCTION net.grant_usage
+    IS 'Lets a role send requests; and, if asked, see everybody''s and grant the same to others.';
 
 CREATE FUNCTION net.revoke_usage(p_role text) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$

@@ -25,7 +25,8 @@ CREATE TABLE net.http_request_queue (
     stamp bigint NOT NULL DEFAULT outlast._stamp()
 ) USING heap;
 COMMENT ON TABLE net.http_request_queue IS 'Requests that have not ended, including those in flight.';
-COMMENT ON COLUMN net.http_request_queue.due IS 'When to make the next attempt; NULL while an earlier request has its order_key.';
+COMMENT ON COLUMN net.http_request_queue.due
+    IS 'When to make the next attempt; NULL while an earlier request has its order_key.';
 COMMENT ON SEQUENCE net.http_request_queue_id_seq IS 'Request ids.';
 -- The predicates also keep lookups by id off these indexes: see src/delivery/queue.rs.
 CREATE INDEX http_request_queue_due ON net.http_request_queue (due, id) WHERE due IS NOT NULL;
@@ -74,7 +75,8 @@ CREATE TABLE net.http_dead_letters (
     owner_name text NOT NULL,
     stamp bigint NOT NULL
 ) USING heap;
-COMMENT ON TABLE net.http_dead_letters IS 'Requests that asked for retries and still failed. net.http_redeliver sends one again.';
+COMMENT ON TABLE net.http_dead_letters
+    IS 'Requests that asked for retries and still failed. net.http_redeliver sends one again.';
 CREATE INDEX http_dead_letters_id ON net.http_dead_letters (id);
 
 -- There is no policy for UPDATE, so not even a blanket GRANT lets a role change a row.

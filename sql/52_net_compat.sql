@@ -28,7 +28,8 @@ RETURNS TABLE (id bigint, status text, message text, status_code integer, header
     ROWS 10 LANGUAGE c AS 'MODULE_PATHNAME', 'net_outcomes_wrapper';
 COMMENT ON FUNCTION net._outcomes IS 'The work of net.http_wait.';
 
-CREATE FUNCTION net._http_collect_response(request_id bigint, async boolean DEFAULT true) RETURNS net.http_response_result STRICT
+CREATE FUNCTION net._http_collect_response(request_id bigint, async boolean DEFAULT true)
+RETURNS net.http_response_result STRICT
 BEGIN ATOMIC
     SELECT o.status::net.request_status, o.message,
            CASE WHEN o.status = 'SUCCESS' THEN (o.status_code, o.headers, o.content)::net.http_response END
@@ -36,7 +37,8 @@ BEGIN ATOMIC
 END;
 COMMENT ON FUNCTION net._http_collect_response IS 'How a request stands; with async => false, once it has ended.';
 
-CREATE FUNCTION net.http_collect_response(request_id bigint, async boolean DEFAULT true) RETURNS net.http_response_result STRICT
+CREATE FUNCTION net.http_collect_response(request_id bigint, async boolean DEFAULT true)
+RETURNS net.http_response_result STRICT
     RETURN net._http_collect_response(request_id, async);
 COMMENT ON FUNCTION net.http_collect_response IS 'Deprecated: use net.http_wait.';
 
@@ -62,6 +64,7 @@ CREATE FUNCTION net.wait_until_running() RETURNS void LANGUAGE c AS 'MODULE_PATH
 COMMENT ON FUNCTION net.wait_until_running IS 'Waits until requests can be sent.';
 
 CREATE FUNCTION net.worker_restart() RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME', 'net_worker_restart_wrapper';
-COMMENT ON FUNCTION net.worker_restart IS 'Reloads the configuration, and replaces the dispatcher once its requests have ended.';
+COMMENT ON FUNCTION net.worker_restart
+    IS 'Reloads the configuration, and replaces this database''s dispatcher.';
 
 REVOKE ALL ON FUNCTION net.http_get, net.http_post, net.http_delete, net.wake, net.worker_restart FROM PUBLIC;

@@ -38,7 +38,8 @@ END;
 COMMENT ON FUNCTION net.http_wait(bigint, interval) IS 'Waits until the request has ended or the timeout has passed.';
 
 CREATE VIEW net.http_attempts WITH (security_invoker) AS
-SELECT r.id AS request_id, a.attempt, to_timestamp(a.started_at / 1e6) AS started_at, to_timestamp(a.ended_at / 1e6) AS ended_at,
+SELECT r.id AS request_id, a.attempt, to_timestamp(a.started_at / 1e6) AS started_at,
+    to_timestamp(a.ended_at / 1e6) AS ended_at,
        a.status_code, a.content, a.timed_out, a.error_msg, to_timestamp(a.retry_at / 1e6) AS retry_at
 FROM (
     SELECT id, attempts FROM net.http_request_queue WHERE attempts IS NOT NULL
@@ -78,7 +79,8 @@ BEGIN
     END IF;
 
     IF options ? 'order_by' THEN
-        SELECT coalesce(jsonb_agg(coalesce(new_row, old_row) -> name), '[]'), min(name) FILTER (WHERE NOT coalesce(new_row, old_row) ? name)
+        SELECT coalesce(jsonb_agg(coalesce(new_row, old_row) -> name), '[]'),
+            min(name) FILTER (WHERE NOT coalesce(new_row, old_row) ? name)
         INTO key_values, unknown
         FROM jsonb_array_elements_text('[]' || (options -> 'order_by')) AS name;
         IF unknown IS NOT NULL THEN
@@ -87,7 +89,8 @@ BEGIN
     END IF;
 
     PERFORM net.http_request('POST', TG_ARGV[0],
-        body => jsonb_build_object('type', TG_OP, 'schema', TG_TABLE_SCHEMA, 'table', TG_TABLE_NAME, 'record', new_row, 'old_record', old_row),
+        body => jsonb_build_object('type', TG_OP, 'schema', TG_TABLE_SCHEMA, 'table', TG_TABLE_NAME,
+                                   'record', new_row, 'old_record', old_row),
         order_key => encode(sha256(convert_to(TG_NAME || ' ' || key_values::text, getdatabaseencoding())), 'base64'),
         order_scope => coalesce(pg_partition_root(TG_RELID), TG_RELID),
         headers => o.headers, timeout_milliseconds => o.timeout_milliseconds, store_failures_only => o.store_failures_only,
@@ -99,4 +102,5 @@ BEGIN
     RETURN NULL;
 END
 $$;
-COMMENT ON FUNCTION net.webhook IS 'A row trigger that POSTs each change. Its arguments are a URL and, optionally, a JSON object of options.';
+COMMENT ON FUNCTION net.webhook
+    IS 'A row trigger that POSTs each change. Its arguments are a URL and, optionally, a JSON object of options.';

@@ -28,11 +28,14 @@ impl Callback {
             Failure { sqlstate: "42501".to_owned(), ..failure }
                 .with_detail("on_response runs in a session of the role that makes the request.")
         })?;
-        let sql = "SELECT format('%s.%I', pronamespace::regnamespace, proname) AS name, proargtypes[0] <> 'jsonb'::regtype AS takes_row,
-                          has_function_privilege($2, oid, 'EXECUTE') AND has_schema_privilege($2, pronamespace, 'USAGE') AS allowed
+        let sql = "SELECT format('%s.%I', pronamespace::regnamespace, proname) AS name,
+                          proargtypes[0] <> 'jsonb'::regtype AS takes_row,
+                          has_function_privilege($2, oid, 'EXECUTE')
+                              AND has_schema_privilege($2, pronamespace, 'USAGE') AS allowed
                    FROM pg_proc
                    WHERE oid = $1 AND prokind = 'f' AND pronargs >= 1 AND pronargs - pronargdefaults <= 1
-                       AND proargtypes[0] IN ('jsonb'::regtype, 'net._http_response'::regtype) AND pronamespace <> pg_my_temp_schema()";
+                       AND proargtypes[0] IN ('jsonb'::regtype, 'net._http_response'::regtype)
+                           AND pronamespace <> pg_my_temp_schema()";
         let read = |row: &crate::pg::spi::Row| {
             (Self { function: row.get("name"), takes_row: row.get("takes_row") }, row.get("allowed"))
         };

@@ -64,7 +64,8 @@ impl Directory {
 fn look_up(store: &Store, server: &str, role: Oid) -> Opened {
     // Comparing as text too keeps a long name, which the cast would cut, from getting a lane of its own.
     let sql = "SELECT s.srvoptions, has_server_privilege($2, s.oid, 'USAGE') AS allowed,
-                      (SELECT umoptions FROM pg_user_mapping WHERE umserver = s.oid AND umuser IN ($2, 0) ORDER BY umuser DESC LIMIT 1)
+                      (SELECT umoptions FROM pg_user_mapping WHERE umserver = s.oid
+                          AND umuser IN ($2, 0) ORDER BY umuser DESC LIMIT 1)
                FROM pg_foreign_server s JOIN pg_foreign_data_wrapper w ON w.oid = s.srvfdw
                WHERE s.srvname = $1::name AND s.srvname::text = $1 AND w.fdwname = 'outlast_http'";
     let found = store.query(sql, &[&server, &role], |row| {

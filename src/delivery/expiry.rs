@@ -39,8 +39,10 @@ fn responses(store: &Store, cutoff: Time, now: Time) -> (Option<Time>, Time) {
     let (from, began) = Some(SWEPT.get())
         .filter(|(_, began)| (*began..*began + RESTART_EVERY).contains(&now))
         .unwrap_or((DAWN, now));
-    let sql = "SELECT ctid::text AS place, coalesce(spared_at, created) AS since, spared_at IS NOT NULL AS spared FROM net._http_response
-               WHERE coalesce(spared_at, created) BETWEEN $1 AND $2 ORDER BY coalesce(spared_at, created) LIMIT $3 FOR UPDATE SKIP LOCKED";
+    let sql = "SELECT ctid::text AS place, coalesce(spared_at, created) AS since,
+               spared_at IS NOT NULL AS spared FROM net._http_response
+               WHERE coalesce(spared_at, created) BETWEEN $1 AND $2
+                   ORDER BY coalesce(spared_at, created) LIMIT $3 FOR UPDATE SKIP LOCKED";
     let rows: Vec<(String, Timestamp, bool)> =
         store.query(sql, &[&Timestamp(from), &Timestamp(cutoff), &BATCH], |row| {
             (row.get("place"), row.get("since"), row.get("spared"))
@@ -82,11 +84,13 @@ fn notes(store: &Store, cutoff: Time, now: Time) -> Option<Time> {
                     SELECT ctid AS place, (SELECT true FROM net.http_request_queue WHERE id = request_id) AS queued
                     FROM outlast.request_key WHERE kept_since <= $1 ORDER BY kept_since LIMIT $3
                 ), renewed AS (
-                    UPDATE outlast.request_key SET kept_since = $2 WHERE ctid = ANY (ARRAY(SELECT place FROM old WHERE queued))
+                    UPDATE outlast.request_key SET kept_since = $2
+                    WHERE ctid = ANY (ARRAY(SELECT place FROM old WHERE queued))
                 )
                 DELETE FROM outlast.request_key WHERE ctid = ANY (ARRAY(SELECT place FROM old WHERE queued IS NULL))";
     store.execute(keys, &[&Timestamp(cutoff), &Timestamp(now + SECOND), &BATCH]);
     store.execute("DELETE FROM outlast.egress_refusal WHERE last_refused_at <= $1", &[&Timestamp(cutoff)]);
-    let oldest = "SELECT least((SELECT min(kept_since) FROM outlast.request_key), (SELECT min(last_refused_at) FROM outlast.egress_refusal))";
+    let oldest = "SELECT least((SELECT min(kept_since) FROM outlast.request_key),
+                               (SELECT min(last_refused_at) FROM outlast.egress_refusal))";
     store.value::<Timestamp>(oldest, &[]).map(|oldest| oldest.0)
 }

@@ -43,7 +43,8 @@ pub fn advance(store: &Store, keys: Vec<&str>) -> bool {
 pub fn advance_all(store: &Store) -> bool {
     const BATCH: usize = 10_000;
     let sql = "WITH RECURSIVE first AS (
-                   (SELECT order_key, id, due FROM net.http_request_queue WHERE order_key IS NOT NULL ORDER BY order_key, id LIMIT 1)
+                   (SELECT order_key, id, due FROM net.http_request_queue WHERE order_key IS NOT NULL
+                       ORDER BY order_key, id LIMIT 1)
                    UNION ALL
                    SELECT next.* FROM first, LATERAL (
                        SELECT order_key, id, due FROM net.http_request_queue
@@ -67,6 +68,7 @@ fn release(store: &Store, mut ids: Vec<i64>) -> bool {
 
 fn set_due(store: &Store, ids: Vec<i64>, due: Option<Timestamp>) -> bool {
     let sql = "UPDATE net.http_request_queue SET due = $2
-               WHERE id = ANY (ARRAY(SELECT id FROM net.http_request_queue WHERE id = ANY ($1) FOR NO KEY UPDATE SKIP LOCKED))";
+               WHERE id = ANY (ARRAY(SELECT id FROM net.http_request_queue
+                   WHERE id = ANY ($1) FOR NO KEY UPDATE SKIP LOCKED))";
     ids.len() as u64 == store.execute(sql, &[&Array(ids), &due])
 }

@@ -100,10 +100,12 @@ impl Queue {
         let sql = select!(
             self,
             [
-                ", owner, body, octet_length(body) AS size, method::text, url, headers, timeout_milliseconds, idempotency_key, options, order_key",
+                ", owner, body, octet_length(body) AS size, method::text, url, headers, timeout_milliseconds,
+                    idempotency_key, options, order_key",
                 ", owner, body, octet_length(body) AS size, head, NULL::text AS order_key"
             ],
-            "WHERE (lane, due, id) >= ($1, $2, $3) AND lane <= $1 AND due IS NOT NULL AND stamp = $4 ORDER BY lane, due, id LIMIT $5"
+            "WHERE (lane, due, id) >= ($1, $2, $3) AND lane <= $1 AND due IS NOT NULL AND stamp = $4
+                ORDER BY lane, due, id LIMIT $5"
         );
         store
             .query(sql, &[&lane, &Timestamp(from.due), &from.id, &store.stamp(), &(limit as i64)], visit)

@@ -153,7 +153,8 @@ pub(super) fn write(store: &Store, batch: &[(Pending, &Attempt)], evasion: Evasi
     let (mut ended, mut replies) = (Vec::new(), Vec::new());
     for (pending, attempt) in batch {
         if let Some(due) = pending.retry_at(attempt) {
-            let sql = "UPDATE net.http_request_queue SET due = $2, attempts_made = attempts_made + 1, attempts = $3 WHERE id = $1";
+            let sql = "UPDATE net.http_request_queue SET due = $2, attempts_made = attempts_made + 1,
+                       attempts = $3 WHERE id = $1";
             store.execute(sql, &[&pending.id, &Timestamp(due), &pending.history_with(attempt, Some(due))?]);
             notices::duty(Duty::Http, due);
             continue;
@@ -197,7 +198,8 @@ fn end(store: &Store, pending: &Pending, attempt: &Attempt, now: Time) -> Result
     };
     let dead = options.retry.as_ref().is_some_and(|policy| attempt.has_failed() || retriable(policy));
     if dead && !matches!(attempt.outcome, Err(Fault::Cancelled)) {
-        let sql = "INSERT INTO net.http_dead_letters (id, method, url, headers, body, timeout_milliseconds, status_code, error_msg, failed_at,
+        let sql = "INSERT INTO net.http_dead_letters (id, method, url, headers, body, timeout_milliseconds,
+                   status_code, error_msg, failed_at,
                        attempts, idempotency_key, order_key, options, owner, owner_name, stamp)
                    SELECT id, method, url, headers, body, timeout_milliseconds, $2, $3, $4,
                        $5, idempotency_key, order_key, options, owner, owner_name, stamp

@@ -1,5 +1,6 @@
 //! Recording a turn's outcomes in one transaction, so that no one of them can hold up the rest.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use outlast_engine::Failure;
@@ -105,7 +106,7 @@ fn write(store: &Store, batch: &[(Pending, &Attempt)]) -> Result<(), Failure> {
 /// Once in a process for each kind of failure: the message itself may differ from row to row.
 pub fn warn_once(doing: &'static str, failure: &Failure) {
     thread_local! {
-        static WARNED: std::cell::RefCell<BTreeSet<(&'static str, String)>> = const { std::cell::RefCell::new(BTreeSet::new()) };
+        static WARNED: RefCell<BTreeSet<(&'static str, String)>> = const { RefCell::new(BTreeSet::new()) };
     }
     if WARNED.with_borrow_mut(|warned| warned.insert((doing, failure.sqlstate.clone()))) {
         let warning =
