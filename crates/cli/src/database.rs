@@ -1,0 +1,98 @@
+//! The queries and changes that the commands and the dashboard share.
+
+use postgres::Client;
+use postgres::types::ToSql;
+use serde::de::DeserializeOwned;
+
+use crate::args::{List, Submit};
+use crate::error::{Error, Result};
+use crate::instance::{Instance, Stored};
+
+pub type Parameters<'a> = &'a [&'a (dyn ToSql + Sync)];
+
+/// The form in which inputs and results come.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Values {
+    /// Whole, as JSON.
+    Exact,
+    /// As indented and clipped text, and with only the recent history.
+    ForDisplay,
+}
+
+pub struct Database(Client);
+
+impl Database {
+    pub fn new(client: Client) -> Self {
+        Self(client)
+    }
+
+    /// Returns the number of rows.
+    pub fn execute(&mut self, sql: &str, parameters: Parameters) -> Result<u64> {
+        Ok(self.0.execute(sql, parameters)?)
+    }
+
+    /// The text that a query of one column and at most one row gives.
+    pub fn text(&mut self, sql: &str, parameters: Parameters) -> Result<Option<String>> {
+        Ok(self.0.query_opt(sql, parameters)?.map(|row| row.try_get(0)).transpose()?.flatten())
+    }
+
+    /// A query's rows as a JSON array of objects.
+    pub fn rows_as_json(&mut self, sql: &str, parameters: Parameters) -> Result<String> {
+        let array = self.text(&format!("SELECT jsonb_agg(r)::text FROM ({sql}) AS r"), parameters)?;
+        Ok(array.unwrap_or_else(|| "[]".into()))
+    }
+
+    pub fn rows<T: DeserializeOwned>(&mut self, sql: &str, parameters: Parameters) -> Result<Vec<T>> {
+        Ok(serde_json::from_str(&self.rows_as_json(sql, parameters)?)?)
+    }
+
+    pub fn search<T: DeserializeOwned>(&mut self, list: &List) -> Result<Vec<T>> {
+        self.rows(
+            "SELECT *, extract(epoch FROM coalesce(ended_at, clock_timestamp()) - started_at) AS seconds
+             FROM df.search($1, $2, $3, $4)",
+            &[&list.phrase, &list.status, &list.before, &list.limit],
+        )
+    }
+
+    pub fn instance(&mut self, id: &str, values: Values) -> Result<Instance> {
+        let text = self.text(include_str!("queries/instance.sql"), &[&id, &(values == Values::ForDisplay)])?;
+        Instance::new(serde_json::from_str::<Stored>(&text.ok_or_else(|| Error::NotFound(id.into()))?)?)
+    }
+
+    /// Returns the instance's id.
+    pub fn submit(&mut self, submit: &Submit, input: &str) -> Result<String> {
+        let id = self.text(
+            "SELECT df.submit($1, $2::text::jsonb, key => $3, queue => $4, priority => $5::integer,
+                              run_at => $6::text::timestamptz)",
+            &[&submit.workflow, &input, &submit.key, &submit.queue, &submit.priority, &submit.run_at],
+        )?;
+        Ok(id.unwrap_or_default())
+    }
+
+    pub fn signal(&mut self, id: &str, name: &str, data: &str) -> Result<()> {
+        self.require_unfinished(id)?;
+        self.execute("SELECT df.signal($1, $2, $3::text::jsonb::text)", &[&id, &name, &data]).map(drop)
+    }
+
+    pub fn cancel(&mut self, id: &str, reason: Option<&str>) -> Result<()> {
+        self.require_unfinished(id)?;
+        self.execute("SELECT df.cancel($1, coalesce($2, 'Cancelled by user'))", &[&id, &reason]).map(drop)
+    }
+
+    pub fn retry(&mut self, id: &str) -> Result<()> {
+        self.status(id)?;
+        self.execute("SELECT df.retry_failed($1)", &[&id]).map(drop)
+    }
+
+    fn status(&mut self, id: &str) -> Result<String> {
+        self.text("SELECT df.status($1)", &[&id])?.ok_or_else(|| Error::NotFound(id.into()))
+    }
+
+    /// The SQL functions accept a finished instance and do nothing, which a person would want to know.
+    fn require_unfinished(&mut self, id: &str) -> Result<()> {
+        match self.status(id)?.as_str() {
+            "pending" | "running" => Ok(()),
+            status => Err(Error::Refused(format!("instance {id} has already ended: its status is {status}"))),
+        }
+    }
+}

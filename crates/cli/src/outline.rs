@@ -1,0 +1,118 @@
+//! A graph as people think of it: a tree of steps, in which a chain of THEN nodes is one sequence.
+
+use std::collections::{HashMap, HashSet};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::instance::Wait;
+use crate::terminal::duration;
+
+/// A row of `df.instance_nodes`, with its latest attempt.
+#[derive(Deserialize, Serialize)]
+pub struct Node {
+    pub id: String,
+    pub kind: String,
+    pub name: Option<String>,
+    /// The statement, or the node's settings as JSON.
+    pub query: Option<String>,
+    /// The engine's, or `waiting` or `interrupted` in place of `running`.
+    pub status: String,
+    pub attempt: Option<u32>,
+    pub seconds: Option<f64>,
+    pub error: Option<String>,
+    #[serde(skip_serializing)]
+    left: Option<String>,
+    #[serde(skip_serializing)]
+    right: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct Step {
+    #[serde(flatten)]
+    pub node: Node,
+    pub parent: Option<String>,
+    pub depth: usize,
+    /// What it is to its parent, where order doesn't tell: `else`, `undo`.
+    pub role: Option<&'static str>,
+    pub summary: String,
+}
+
+#[derive(Clone, Default)]
+struct Place {
+    parent: Option<String>,
+    depth: usize,
+    role: Option<&'static str>,
+    in_sequence: bool,
+}
+
+/// Both lists have each parent before its children, as the order of node ids does.
+pub fn steps(nodes: Vec<Node>, waits: &[Wait], has_ended: bool) -> Vec<Step> {
+    let is_working = |wait: &&Wait| matches!(wait.waiting_for.as_str(), "sql" | "http" | "child");
+    let waiting: HashSet<_> = waits.iter().filter(|wait| !is_working(wait)).flat_map(|wait| &wait.node_id).collect();
+    let (mut places, mut steps) = (HashMap::<String, Place>::new(), Vec::new());
+    for mut node in nodes {
+        let place = places.remove(&node.id).unwrap_or_default();
+        let config = node.query.as_deref().filter(|_| node.kind != "SQL");
+        let config: Value = config.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+        let in_sequence = node.kind == "THEN";
+        let merges = in_sequence && place.in_sequence && node.name.is_none();
+        let own = Place { parent: Some(node.id.clone()), depth: place.depth + 1, role: None, in_sequence };
+        for (child, role) in children(&node, &config) {
+            places.insert(child.to_owned(), Place { role, ..if merges { &place } else { &own }.clone() });
+        }
+        if node.status == "running" && has_ended {
+            node.status = "interrupted".into();
+        } else if node.status == "running" && waiting.contains(&node.id) {
+            node.status = "waiting".into();
+        }
+        if !merges {
+            let summary = summary(&node, &config);
+            steps.push(Step { node, parent: place.parent, depth: place.depth, role: place.role, summary });
+        }
+    }
+    steps
+}
+
+fn children<'a>(node: &'a Node, config: &'a Value) -> Vec<(&'a str, Option<&'static str>)> {
+    let [left, right, condition] = match node.kind.as_str() {
+        "IF" => [Some("then"), Some("else"), Some("condition")],
+        "LOOP" => [None, None, Some("while")],
+        "CATCH" => [None, Some("on error"), None],
+        "WITH_UNDO" => [None, Some("undo"), None],
+        _ => [None; 3],
+    };
+    let named =
+        [(node.left.as_deref(), left), (node.right.as_deref(), right), (config["condition_node"].as_str(), condition)];
+    let extras = config["extra_nodes"].as_array().into_iter().flatten().map(|id| (id.as_str(), None));
+    named.into_iter().chain(extras).filter_map(|(id, role)| Some((id?, role))).collect()
+}
+
+fn summary(node: &Node, config: &Value) -> String {
+    const SUMMARY_CHARACTERS: usize = 200;
+    let text = |key: &str| config[key].as_str().unwrap_or_default();
+    let span = || duration(config["micros"].as_f64().unwrap_or_default() / 1e6);
+    match node.kind.as_str() {
+        "SQL" => {
+            let words = node.query.iter().flat_map(|query| query.split_ascii_whitespace());
+            words.flat_map(|word| " ".chars().chain(word.chars())).skip(1).take(SUMMARY_CHARACTERS).collect()
+        }
+        "THEN" => "in order".into(),
+        "JOIN" => "in parallel".into(),
+        "RACE" => "first to finish".into(),
+        "IF" if config["result_name"].is_string() => format!("if ${} has rows", text("result_name")),
+        "SLEEP" => format!("sleep {}", duration(config.as_f64().unwrap_or_default())),
+        "SLEEP_FOR" => format!("sleep {}", span()),
+        "SLEEP_UNTIL" => "sleep until a set time".into(),
+        "WAIT_SCHEDULE" => format!("wait for {}", text("cron_expr")),
+        "SIGNAL" => format!("wait for signal {}", text("signal_name")),
+        "HTTP" | "HTTP_MULTIPART" => format!("{} {}", text("method"), text("url")),
+        "RETRY" => format!("retry ×{}", config["max_attempts"]),
+        "EXPECT" => format!("expect {}", text("statuses")),
+        "TIMEOUT" => format!("timeout {}", span()),
+        "FAIL" => format!("fail: {}", text("message")),
+        "FOR_EACH" => format!("for each {} in ${}", text("item_name"), text("result_name")),
+        "CALL" => format!("call {}", text("name")),
+        other => other.to_lowercase().replace('_', " "),
+    }
+}

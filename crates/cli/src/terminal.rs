@@ -1,0 +1,108 @@
+//! Writing to the terminal. Stored text gets there only through [`clean`] or [`print_json`].
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use console::{Alignment, Style, StyledObject, measure_text_width, pad_str, style, truncate_str};
+use serde::Serialize;
+
+use crate::error::{Error, Result};
+
+/// Control characters, and those that reorder or break a line.
+fn is_unsafe(character: char) -> bool {
+    character.is_control()
+        || matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Spells out unsafe characters as JSON would.
+fn escape(text: &str) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for character in text.chars() {
+        if is_unsafe(character) {
+            escaped += &format!("\\u{:04x}", u32::from(character));
+        } else {
+            escaped.push(character);
+        }
+    }
+    escaped
+}
+
+/// The text on one line, with nothing that a terminal would act on.
+pub fn clean(text: &str) -> String {
+    escape(&text.split_ascii_whitespace().collect::<Vec<_>>().join(" "))
+}
+
+/// [`clean`] text of at most `width` columns.
+pub fn brief(text: &str, width: usize) -> String {
+    truncate_str(&clean(text), width, "…").into_owned()
+}
+
+pub fn print(line: impl Display) -> Result<()> {
+    Ok(writeln!(io::stdout(), "{line}")?)
+}
+
+/// Compact JSON has unsafe characters only inside strings, where an escape means the same.
+pub fn print_json(value: &impl Serialize) -> Result<()> {
+    print(escape(&serde_json::to_string(value)?))
+}
+
+pub fn report(error: &Error, as_json: bool) {
+    let report = error.report();
+    if as_json {
+        return eprintln!("{}", escape(&serde_json::json!({ "error": report }).to_string()));
+    }
+    eprintln!("{} {}", style("error:").for_stderr().red().bold(), clean(&report.message));
+    for (name, text) in [("detail", report.detail), ("hint", report.hint)] {
+        if let Some(text) = text {
+            eprintln!("{name}: {}", clean(text));
+        }
+    }
+}
+
+fn look(status: &str) -> (&'static str, Style) {
+    match status {
+        "completed" | "ok" => ("✓", Style::new().green()),
+        "failed" | "error" => ("✗", Style::new().red()),
+        "running" => ("●", Style::new().blue()),
+        "waiting" | "paused" => ("◐", Style::new().yellow()),
+        "warning" => ("!", Style::new().yellow()),
+        "pending" => ("○", Style::new().dim()),
+        _ => ("-", Style::new().dim()),
+    }
+}
+
+pub fn mark(status: &str) -> StyledObject<&'static str> {
+    let (mark, style) = look(status);
+    style.apply_to(mark)
+}
+
+pub fn status(status: &str) -> String {
+    look(status).1.apply_to(clean(status)).to_string()
+}
+
+pub fn duration(seconds: f64) -> String {
+    let whole = seconds as u64;
+    match whole {
+        0 => format!("{:.0}ms", seconds.max(0.0) * 1000.0),
+        1..60 => format!("{seconds:.1}s"),
+        60..3600 => format!("{}m {}s", whole / 60, whole % 60),
+        3600..86_400 => format!("{}h {}m", whole / 3600, whole % 3600 / 60),
+        _ => format!("{}d {}h", whole / 86_400, whole % 86_400 / 3600),
+    }
+}
+
+/// An ISO 8601 time, to the second and in the session's time zone.
+pub fn time(iso: &str) -> String {
+    clean(&iso.get(..19).unwrap_or(iso).replace('T', " "))
+}
+
+/// Aligns cells that are already clean.
+pub fn table<const N: usize>(rows: &[[String; N]]) -> Vec<String> {
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or(0));
+    let line = |row: &[String; N]| {
+        let cells = row.iter().zip(widths).map(|(cell, width)| pad_str(cell, width, Alignment::Left, None));
+        cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
+    };
+    rows.iter().map(line).collect()
+}

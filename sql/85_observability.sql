@@ -1,0 +1,195 @@
+-- What the outlast command and its dashboard read. The barrier views in df can't be ordered or limited through an
+-- index, so these run as the owner and apply the same rule of visibility themselves.
+
+-- With ending_expiry, this finds every instance that ended in a period.
+CREATE INDEX ending_failed_undo ON outlast.ending (ended_at) WHERE failed_undo;
+
+CREATE FUNCTION outlast._visibility(caller oid) RETURNS text STABLE
+    RETURN (SELECT CASE WHEN rolsuper THEN 'true'
+                        ELSE format('CASE WHEN i.stamp = %L THEN i.owner = %L ELSE i.owner_name = %L END',
+                                    outlast._stamp(), caller, rolname) END
+            FROM pg_roles WHERE oid = caller);
+COMMENT ON FUNCTION outlast._visibility IS 'The condition of outlast._mine, as SQL text about an instance named i.';
+
+CREATE TYPE df.search_result AS (
+    id text, label text, workflow text, version integer, key text, queue text, status text, paused boolean,
+    submitted_by text, created_at timestamptz, started_at timestamptz, ended_at timestamptz, error text
+);
+COMMENT ON TYPE df.search_result IS 'A row of df.search.';
+
+CREATE FUNCTION outlast._search_source(status text) RETURNS text IMMUTABLE
+    RETURN CASE status
+        WHEN 'pending' THEN 'SELECT instance FROM outlast.cursor WHERE started_at IS NULL'
+        WHEN 'running' THEN 'SELECT instance FROM outlast.cursor WHERE started_at IS NOT NULL'
+        WHEN 'failed' THEN 'SELECT instance FROM outlast.ending WHERE status = ''failed'''
+        WHEN 'cancelled' THEN 'SELECT instance FROM (SELECT instance, status = ''cancelled'' AS wanted FROM outlast.ending
+            UNION ALL SELECT instance, cancelled OR instance IN (SELECT instance FROM outlast.inbox WHERE kind = ''cancel'')
+            FROM outlast.cursor) AS every WHERE wanted'
+    END;
+COMMENT ON FUNCTION outlast._search_source IS 'A query for the instances that may have a status, if few usually do.';
+
+-- Every plan must walk an index backwards and stop at the limit, whatever the statistics say.
+CREATE FUNCTION outlast.df_search(caller oid, phrase text, wanted text, before_id text, page_size integer)
+RETURNS SETOF df.search_result STABLE LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp SET enable_sort = off SET jit = off AS $$
+DECLARE
+    source constant text := outlast._search_source(wanted);
+    named constant bigint[] := ARRAY(SELECT id FROM outlast.definition WHERE strpos(lower(name COLLATE "default"), lower(phrase)) > 0);
+    newest bigint := (SELECT last_value FROM outlast.instance_number);
+    oldest bigint;
+    returned integer;
+BEGIN
+    IF wanted NOT IN ('pending', 'running', 'completed', 'failed', 'cancelled') THEN
+        RAISE invalid_parameter_value USING MESSAGE = format('"%s" is not a status', wanted),
+            HINT = 'Use pending, running, completed, failed or cancelled.';
+    ELSIF page_size IS NULL OR page_size NOT BETWEEN 1 AND 10000 THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'page_size must be between 1 and 10000';
+    ELSIF before_id !~ '^[0-9a-f]{8,15}$' THEN
+        RAISE invalid_parameter_value USING MESSAGE = format('"%s" is not an instance id', before_id);
+    END IF;
+    -- A standby's copy of the sequence runs ahead, which is harmless.
+    newest := least(newest, ('x' || lpad(before_id, 16, '0'))::bit(64)::bigint - 1);
+
+    -- Ids sort as their numbers do only among those of one length, so each length has a pass of its own.
+    WHILE page_size > 0 AND newest >= 0 LOOP
+        oldest := CASE WHEN newest < 4294967296 THEN 0 ELSE 1::bigint << 4 * (length(to_hex(newest)) - 1) END;
+        RETURN QUERY EXECUTE format($query$
+            SELECT i.id::text, i.label, d.name COLLATE "default", d.version, i.key, i.queue, r.status, r.paused, i.owner_name,
+                   i.created_at, r.started_at, r.ended_at, left(r.error ->> 'message', 1000)
+            FROM (SELECT i.* FROM %s AND %s
+                    AND ($3 IS NULL OR i.id = $3 OR i.definition = ANY ($4)
+                         OR strpos(lower(i.label), $3) > 0 OR strpos(lower(i.key), $3) > 0)
+                  ORDER BY %s DESC OFFSET 0) AS i
+            CROSS JOIN LATERAL (SELECT * FROM outlast._runs AS r WHERE r.id = i.id OFFSET 0) AS r
+            LEFT JOIN LATERAL (SELECT * FROM outlast.definition AS d WHERE d.id = i.definition OFFSET 0) AS d ON true
+            WHERE $5 IS NULL OR r.status = $5
+            LIMIT $6
+            $query$,
+            CASE WHEN source IS NULL
+                 THEN 'outlast.instance AS i WHERE i.id BETWEEN outlast._id($1) AND outlast._id($2) AND i.number BETWEEN $1 AND $2'
+                 ELSE format('(%s) AS s, LATERAL (SELECT * FROM outlast.instance WHERE id = outlast._id(s.instance) OFFSET 0) AS i
+                              WHERE s.instance BETWEEN $1 AND $2', source) END,
+            outlast._visibility(caller),
+            CASE WHEN source IS NULL THEN 'i.id' ELSE 's.instance' END)
+        USING oldest, newest, nullif(lower(phrase), ''), named, wanted, page_size;
+        GET DIAGNOSTICS returned = ROW_COUNT;
+        page_size := page_size - returned;
+        newest := oldest - 1;
+    END LOOP;
+END
+$$;
+COMMENT ON FUNCTION outlast.df_search IS 'The work of df.search.';
+
+CREATE FUNCTION df.search(
+    phrase text DEFAULT NULL, status text DEFAULT NULL, before_id text DEFAULT NULL, page_size integer DEFAULT 50
+) RETURNS SETOF df.search_result ROWS 50 LANGUAGE c AS 'MODULE_PATHNAME', 'delegate_wrapper';
+COMMENT ON FUNCTION df.search IS 'A page of the current role''s instances, newest first, by id, label, key or workflow.';
+
+CREATE TYPE df.activity_bucket AS (
+    start_at timestamptz, submitted bigint, completed bigint, failed bigint, cancelled bigint, backlog bigint
+);
+COMMENT ON TYPE df.activity_bucket IS 'A row of df.activity. The backlog is the unfinished instances at the bucket''s end.';
+
+CREATE FUNCTION outlast._ownership(caller oid, instance_number text) RETURNS text STABLE
+    RETURN CASE WHEN outlast._visibility(caller) = 'true' THEN 'true'
+                ELSE format('EXISTS (SELECT FROM outlast.instance AS i WHERE i.id = outlast._id(%s) AND %s)',
+                            instance_number, outlast._visibility(caller)) END;
+COMMENT ON FUNCTION outlast._ownership IS 'The same as outlast._visibility, about the instance with a number.';
+
+CREATE FUNCTION outlast.df_activity(caller oid, bucket interval, buckets integer)
+RETURNS SETOF df.activity_bucket STABLE LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+DECLARE
+    -- In seconds only, since days and months vary in length.
+    width constant interval := make_interval(secs => extract(epoch FROM bucket));
+BEGIN
+    IF width IS NULL OR width NOT BETWEEN '1 second' AND '366 days' THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'bucket must be between 1 second and 1 year';
+    ELSIF buckets IS NULL OR buckets NOT BETWEEN 1 AND 1000 THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'buckets must be between 1 and 1000';
+    END IF;
+    -- Nothing records the backlog: it is today's, with what has come and gone since taken back.
+    RETURN QUERY EXECUTE format($query$
+        WITH arrivals AS (
+            SELECT date_bin($1, i.created_at, $2) AS start_at, count(*) AS submitted
+            FROM outlast.instance AS i WHERE i.created_at >= $2 AND %s GROUP BY 1
+        ), departures AS (
+            SELECT date_bin($1, e.ended_at, $2) AS start_at, count(*) AS ended,
+                   count(*) FILTER (WHERE e.status = 'completed') AS completed,
+                   count(*) FILTER (WHERE e.status = 'failed') AS failed,
+                   count(*) FILTER (WHERE e.status = 'cancelled') AS cancelled
+            FROM (SELECT instance, ended_at, status FROM outlast.ending WHERE stamp = $4 AND NOT failed_undo
+                  UNION ALL SELECT instance, ended_at, status FROM outlast.ending WHERE failed_undo) AS e
+            WHERE e.ended_at >= $2 AND %s GROUP BY 1
+        )
+        SELECT start_at, coalesce(submitted, 0), coalesce(completed, 0), coalesce(failed, 0), coalesce(cancelled, 0),
+               greatest(0, (SELECT count(*) FROM outlast.cursor AS c WHERE %s) + coalesce(
+                   sum(coalesce(ended, 0) - coalesce(submitted, 0))
+                   OVER (ORDER BY start_at ROWS BETWEEN 1 FOLLOWING AND UNBOUNDED FOLLOWING), 0))::bigint
+        FROM generate_series($2, $2 + $1 * ($3 - 1), $1) AS start_at
+        LEFT JOIN arrivals USING (start_at) LEFT JOIN departures USING (start_at)
+        ORDER BY start_at
+        $query$, outlast._visibility(caller), outlast._ownership(caller, 'e.instance'), outlast._ownership(caller, 'c.instance'))
+    USING width, date_bin(width, clock_timestamp(), '2000-01-01 00:00 UTC') - width * (buckets - 1), buckets, outlast._stamp();
+END
+$$;
+COMMENT ON FUNCTION outlast.df_activity IS 'The work of df.activity.';
+
+CREATE FUNCTION df.activity(bucket interval DEFAULT '1 minute', buckets integer DEFAULT 60)
+    RETURNS SETOF df.activity_bucket ROWS 60 LANGUAGE c AS 'MODULE_PATHNAME', 'delegate_wrapper';
+COMMENT ON FUNCTION df.activity IS 'The current role''s throughput, failures and backlog over time, oldest first.';
+
+CREATE TYPE outlast.metric AS (name text, labels jsonb, value double precision, type text, help text);
+COMMENT ON TYPE outlast.metric IS 'One sample, in Prometheus''s terms.';
+
+CREATE FUNCTION outlast.outlast__workflow_metrics(caller oid)
+RETURNS SETOF outlast.metric STABLE LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+BEGIN
+    RETURN QUERY EXECUTE format($query$
+        WITH unfinished AS (
+            SELECT CASE WHEN cancelled THEN 'cancelled' WHEN started_at IS NULL THEN 'pending' ELSE 'running' END AS status,
+                   count(*) AS instances, count(ready_at) AS ready, min(ready_at) AS oldest
+            FROM outlast.cursor AS x WHERE %1$s GROUP BY 1
+        ), finished AS (
+            SELECT status, count(*) AS instances, count(*) FILTER (WHERE ended_at > now() - interval '5 min') AS lately,
+                   count(*) FILTER (WHERE failed_undo) AS failed_undos
+            FROM outlast.ending AS x WHERE %1$s GROUP BY 1
+        )
+        SELECT 'outlast_instances', jsonb_build_object('status', status),
+               (coalesce(u.instances, 0) + coalesce(f.instances, 0))::float8, 'gauge', 'Instances that have not been purged.'
+        FROM unnest('{pending,running,completed,failed,cancelled}'::text[]) AS status
+        LEFT JOIN unfinished AS u USING (status) LEFT JOIN finished AS f USING (status)
+        UNION ALL
+        SELECT 'outlast_instances_ended_5m', jsonb_build_object('status', status), coalesce(lately, 0), 'gauge',
+               'Instances that ended in the last five minutes.'
+        FROM unnest('{completed,failed,cancelled}'::text[]) AS status LEFT JOIN finished USING (status)
+        UNION ALL
+        SELECT 'outlast_failed_undos', '{}', coalesce(sum(failed_undos), 0), 'gauge', 'Instances with an undo that failed.'
+        FROM finished
+        UNION ALL
+        SELECT 'outlast_ready_instances', '{}', coalesce(sum(ready), 0), 'gauge', 'Instances with a step to run.' FROM unfinished
+        UNION ALL
+        SELECT 'outlast_oldest_ready_seconds', '{}', greatest(0, extract(epoch FROM now() - min(oldest))), 'gauge',
+               'The longest that an instance has had a step to run.'
+        FROM unfinished
+        $query$,
+        -- These are only counts, so a monitoring role gets everybody's.
+        CASE WHEN pg_has_role(caller, 'pg_read_all_stats', 'USAGE') THEN 'true' ELSE outlast._ownership(caller, 'x.instance') END);
+END
+$$;
+COMMENT ON FUNCTION outlast.outlast__workflow_metrics IS 'The work of outlast._workflow_metrics.';
+
+CREATE FUNCTION outlast._workflow_metrics() RETURNS SETOF outlast.metric
+    ROWS 11 LANGUAGE c AS 'MODULE_PATHNAME', 'delegate_wrapper';
+COMMENT ON FUNCTION outlast._workflow_metrics IS 'The rows of outlast.metrics about instances.';
+
+CREATE VIEW outlast.metrics WITH (security_invoker) AS
+SELECT * FROM outlast._workflow_metrics()
+UNION ALL
+SELECT 'outlast_workers', jsonb_build_object('kind', kind, 'state', state), count(w.pid), 'gauge', 'Workers of this database.'
+FROM unnest('{dispatcher,executor}'::text[]) AS kind CROSS JOIN unnest('{busy,idle}'::text[]) AS state
+LEFT JOIN outlast._workers() AS w USING (kind, state) GROUP BY kind, state
+UNION ALL
+SELECT 'outlast_health', jsonb_build_object('check', name), CASE status WHEN 'ok' THEN 0 WHEN 'warning' THEN 1 ELSE 2 END,
+       'gauge', 'Each check of outlast.health(): 0 is ok, 1 a warning, 2 an error.'
+FROM outlast.health();
+COMMENT ON VIEW outlast.metrics IS 'Counts and health checks for monitoring. outlast ui serves them at /metrics.';
