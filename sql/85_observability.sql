@@ -191,5 +191,11 @@ LEFT JOIN outlast._workers() AS w USING (kind, state) GROUP BY kind, state
 UNION ALL
 SELECT 'outlast_health', jsonb_build_object('check', name), CASE status WHEN 'ok' THEN 0 WHEN 'warning' THEN 1 ELSE 2 END,
        'gauge', 'Each check of outlast.health(): 0 is ok, 1 a warning, 2 an error.'
-FROM outlast.health();
+FROM outlast.health()
+UNION ALL
+SELECT 'outlast_http_requests', jsonb_build_object('state', state), requests, 'gauge', 'Requests of schema net that have not ended.'
+FROM (SELECT count(*) FILTER (WHERE due <= now()) AS due, count(*) AS every FROM net.http_request_queue) AS queued,
+     LATERAL (VALUES ('due', due), ('later', every - due)) AS states (state, requests)
+UNION ALL
+SELECT 'outlast_http_dead_letters', '{}', count(*), 'gauge', 'Requests that have failed for good.' FROM net.http_dead_letters;
 COMMENT ON VIEW outlast.metrics IS 'Counts and health checks for monitoring. outlast ui serves them at /metrics.';

@@ -6,6 +6,7 @@ BEGIN ATOMIC
         (true, 'USAGE ON SCHEMA df, outlast'),
         (true, 'SELECT ON df.instances, df.nodes, df.runs, df.waiting, outlast.workers'),
         (true, 'SELECT, INSERT, UPDATE, DELETE ON df.vars'),
+        (true, 'SELECT ON outlast.metrics'),
         (include_http, 'EXECUTE ON FUNCTION df.http, df.http_multipart'),
         (with_grant, 'EXECUTE ON FUNCTION df.grant_usage, df.revoke_usage')
     ) AS privileges (wanted, privilege)

@@ -55,7 +55,8 @@ impl Database {
     }
 
     pub fn instance(&mut self, id: &str, values: Values) -> Result<Instance> {
-        let text = self.text(include_str!("queries/instance.sql"), &[&id, &(values == Values::ForDisplay)])?;
+        let text =
+            self.text(include_str!("queries/instance.sql"), &[&id, &(values == Values::ForDisplay)])?;
         Instance::new(serde_json::from_str::<Stored>(&text.ok_or_else(|| Error::NotFound(id.into()))?)?)
     }
 

@@ -49,7 +49,8 @@ struct Place {
 /// Both lists have each parent before its children, as the order of node ids does.
 pub fn steps(nodes: Vec<Node>, waits: &[Wait], has_ended: bool) -> Vec<Step> {
     let is_working = |wait: &&Wait| matches!(wait.waiting_for.as_str(), "sql" | "http" | "child");
-    let waiting: HashSet<_> = waits.iter().filter(|wait| !is_working(wait)).flat_map(|wait| &wait.node_id).collect();
+    let waiting: HashSet<_> =
+        waits.iter().filter(|wait| !is_working(wait)).flat_map(|wait| &wait.node_id).collect();
     let (mut places, mut steps) = (HashMap::<String, Place>::new(), Vec::new());
     for mut node in nodes {
         let place = places.remove(&node.id).unwrap_or_default();
@@ -82,8 +83,11 @@ fn children<'a>(node: &'a Node, config: &'a Value) -> Vec<(&'a str, Option<&'sta
         "WITH_UNDO" => [None, Some("undo"), None],
         _ => [None; 3],
     };
-    let named =
-        [(node.left.as_deref(), left), (node.right.as_deref(), right), (config["condition_node"].as_str(), condition)];
+    let named = [
+        (node.left.as_deref(), left),
+        (node.right.as_deref(), right),
+        (config["condition_node"].as_str(), condition),
+    ];
     let extras = config["extra_nodes"].as_array().into_iter().flatten().map(|id| (id.as_str(), None));
     named.into_iter().chain(extras).filter_map(|(id, role)| Some((id?, role))).collect()
 }

@@ -71,6 +71,7 @@ fn trend(backlog: &[i64]) -> Finding {
 
 fn rows(finding: &Finding) -> Vec<[String; 2]> {
     let found = [format!("{} {}", mark(&finding.status), clean(&finding.name)), clean(&finding.detail)];
-    let fix = finding.hint.iter().map(|hint| [String::new(), format!("{} {}", style("Fix:").bold(), clean(hint))]);
+    let fix =
+        finding.hint.iter().map(|hint| [String::new(), format!("{} {}", style("Fix:").bold(), clean(hint))]);
     [found].into_iter().chain(fix).collect()
 }

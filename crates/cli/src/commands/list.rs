@@ -32,7 +32,8 @@ pub fn run(database: &mut Database, options: &List, json: bool) -> Result<Exit> 
         eprintln!("No instances found.");
         return Ok(Exit::Success);
     };
-    let heading = ["ID", "STATUS", "NAME", "KEY", "CREATED", "TOOK", "ERROR"].map(|name| style(name).dim().to_string());
+    let heading =
+        ["ID", "STATUS", "NAME", "KEY", "CREATED", "TOOK", "ERROR"].map(|name| style(name).dim().to_string());
     let cells: Vec<_> = [heading].into_iter().chain(rows.iter().map(cells)).collect();
     print(terminal::table(&cells).join("\n"))?;
     if rows.len() == options.limit as usize {

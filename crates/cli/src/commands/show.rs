@@ -27,7 +27,8 @@ pub fn print_instance(instance: &Instance, json: bool) -> Result<()> {
 pub fn title(Instance { run, .. }: &Instance) -> String {
     let flags = [(run.paused, ", paused"), (run.undoing, ", undoing"), (run.failed_undo, ", an undo failed")];
     let flags: String = flags.into_iter().filter_map(|(is_set, text)| is_set.then_some(text)).collect();
-    let name = run.label.as_ref().or(run.workflow.as_ref()).map(|name| brief(name, 60) + "  ").unwrap_or_default();
+    let name =
+        run.label.as_ref().or(run.workflow.as_ref()).map(|name| brief(name, 60) + "  ").unwrap_or_default();
     format!("{}  {name}{}{flags}", style(clean(&run.id)).bold(), terminal::status(&run.status))
 }
 
@@ -52,8 +53,10 @@ fn facts(Instance { run, waiting, .. }: &Instance) -> Vec<String> {
 }
 
 fn describe_wait(wait: &Wait) -> String {
-    let until = wait.until.as_ref().map(|until| format!(", until {}", terminal::time(until))).unwrap_or_default();
-    let detail = wait.detail.as_ref().filter(|_| matches!(wait.waiting_for.as_str(), "queue" | "retry" | "loop"));
+    let until =
+        wait.until.as_ref().map(|until| format!(", until {}", terminal::time(until))).unwrap_or_default();
+    let detail =
+        wait.detail.as_ref().filter(|_| matches!(wait.waiting_for.as_str(), "queue" | "retry" | "loop"));
     let detail = detail.map(|detail| format!(" ({})", brief(detail, 40))).unwrap_or_default();
     format!("{}{detail} since {}{until}", clean(&wait.waiting_for), terminal::time(&wait.since))
 }
@@ -78,7 +81,8 @@ fn notes(instance: &Instance, Step { node, .. }: &Step) -> Vec<String> {
     let progress = instance.progress.iter().find(|progress| progress.node_id == node.id);
     let wait = instance.waiting.iter().find(|wait| wait.node_id.as_ref() == Some(&node.id));
     // The nodes around a failed step repeat its error.
-    let is_cause = matches!(node.kind.as_str(), "SQL" | "HTTP" | "HTTP_MULTIPART" | "EXPECT" | "TIMEOUT" | "CALL");
+    let is_cause =
+        matches!(node.kind.as_str(), "SQL" | "HTTP" | "HTTP_MULTIPART" | "EXPECT" | "TIMEOUT" | "CALL");
     let notes = [
         node.attempt.filter(|attempt| *attempt > 1).map(|attempt| format!("attempt {attempt}")),
         progress.map(|items| format!("{}/{} items, {} failed", items.done, items.total, items.failed)),

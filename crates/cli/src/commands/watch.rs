@@ -84,11 +84,14 @@ fn redraw(bar: &ProgressBar, instance: &Instance) {
     // A tree that is taller than the terminal scrolls to where the work is.
     let active = instance.steps.iter().rposition(|step| matches!(&*step.node.status, "running" | "waiting"));
     let first = active.unwrap_or(0).saturating_sub(room / 2).min(tree.len().saturating_sub(room));
-    let lines = [show::title(instance), String::new()].into_iter().chain(tree.into_iter().skip(first).take(room));
-    let lines: Vec<_> = lines.map(|line| truncate_str(&line, usize::from(width).max(2) - 1, "…").into_owned()).collect();
+    let lines =
+        [show::title(instance), String::new()].into_iter().chain(tree.into_iter().skip(first).take(room));
+    let lines: Vec<_> =
+        lines.map(|line| truncate_str(&line, usize::from(width).max(2) - 1, "…").into_owned()).collect();
 
     let [done, total, failed] = items(instance);
-    let template = if total == 0 { "{msg}" } else { "{msg}\n{bar:30.green/dim} {pos}/{len} items, {prefix} failed" };
+    let template =
+        if total == 0 { "{msg}" } else { "{msg}\n{bar:30.green/dim} {pos}/{len} items, {prefix} failed" };
     bar.set_style(ProgressStyle::with_template(template).expect("the templates are valid"));
     bar.update(|state| {
         state.set_len(total);

@@ -72,7 +72,9 @@ impl Connector {
             && may_depend_on_tls(first)
         {
             outcome = match attempt(other) {
-                Err(second) if !lacks_password(&second) && second.code() != Some(&SqlState::INVALID_PASSWORD) => {
+                Err(second)
+                    if !lacks_password(&second) && second.code() != Some(&SqlState::INVALID_PASSWORD) =>
+                {
                     outcome
                 }
                 better => better,
@@ -82,7 +84,8 @@ impl Connector {
     }
 
     fn configure(&self, index: usize) -> Result<(Config, &str, u16)> {
-        let invalid = |what: &dyn std::fmt::Display| Error::Usage(format!("invalid connection setting: {what}"));
+        let invalid =
+            |what: &dyn std::fmt::Display| Error::Usage(format!("invalid connection setting: {what}"));
         let item = |key| {
             let list = self.settings.get(key)?;
             list.split(',').nth(if list.contains(',') { index } else { 0 }).filter(|item| !item.is_empty())

@@ -94,16 +94,23 @@ fn parse(text: &str) -> Result<Pairs> {
 }
 
 fn url(text: &str) -> Option<Pairs> {
-    let (credentials, rest) = text.split_once('@').filter(|(head, _)| !head.contains('/')).unwrap_or(("", text));
+    let (credentials, rest) =
+        text.split_once('@').filter(|(head, _)| !head.contains('/')).unwrap_or(("", text));
     let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
     let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
     let (servers, dbname) = rest.split_once('/').unwrap_or((rest, ""));
     let (hosts, ports): (Vec<_>, Vec<_>) = servers.split(',').map(host_and_port).collect::<Option<_>>()?;
     let (host, port) = (hosts.join(","), ports.join(","));
-    let parts = [("user", user), ("password", password), ("host", &host), ("port", &port), ("dbname", dbname)];
+    let parts =
+        [("user", user), ("password", password), ("host", &host), ("port", &port), ("dbname", dbname)];
     let options = query.split('&').filter(|option| !option.is_empty()).map(|option| option.split_once('='));
     let decode = |text| Some(percent_decode_str(text).decode_utf8().ok()?.into_owned());
-    parts.into_iter().map(Some).chain(options).map(|pair| Some((decode(pair?.0)?, decode(pair?.1)?))).collect()
+    parts
+        .into_iter()
+        .map(Some)
+        .chain(options)
+        .map(|pair| Some((decode(pair?.0)?, decode(pair?.1)?)))
+        .collect()
 }
 
 fn host_and_port(server: &str) -> Option<(&str, &str)> {

@@ -70,7 +70,8 @@ fn identify(builder: &mut SslConnectorBuilder, settings: &Settings) -> Result<()
     let certificate = settings.file("sslcert", ".postgresql/postgresql.crt");
     if certificate.exists() {
         builder.set_certificate_chain_file(certificate)?;
-        builder.set_private_key_file(settings.file("sslkey", ".postgresql/postgresql.key"), SslFiletype::PEM)?;
+        builder
+            .set_private_key_file(settings.file("sslkey", ".postgresql/postgresql.key"), SslFiletype::PEM)?;
     }
     Ok(())
 }

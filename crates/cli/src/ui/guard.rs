@@ -27,7 +27,8 @@ pub fn random_token() -> Result<String> {
 /// A loopback Host defeats DNS rebinding. Its port may be any, for the sake of SSH tunnels.
 pub fn is_own(headers: &HeaderMap) -> bool {
     let Some(host) = headers.get(HOST).and_then(|host| host.to_str().ok()) else { return false };
-    let name = host.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok()).map_or(host, |(name, _)| name);
+    let name =
+        host.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok()).map_or(host, |(name, _)| name);
     matches!(name, "127.0.0.1" | "localhost" | "[::1]")
         && headers.get_all(ORIGIN).iter().all(|origin| *origin == format!("http://{host}"))
 }

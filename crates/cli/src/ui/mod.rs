@@ -64,9 +64,10 @@ impl Dashboard {
         // Our own reference outlives the runtime: a connection can't be closed from inside one.
         let routes = Router::new().fallback(answer).with_state(Arc::clone(&self.shared));
         self.listener.set_nonblocking(true)?;
-        let served = runtime.enable_all().max_blocking_threads(QUERY_THREADS).build()?.block_on(async {
-            axum::serve(tokio::net::TcpListener::from_std(self.listener)?, routes).await
-        });
+        let served =
+            runtime.enable_all().max_blocking_threads(QUERY_THREADS).build()?.block_on(async {
+                axum::serve(tokio::net::TcpListener::from_std(self.listener)?, routes).await
+            });
         served.map(|()| Exit::Success).map_err(|cause| Error::Listen { port: self.port, cause })
     }
 }

@@ -1,0 +1,25 @@
+// Numbers and times for people.
+
+/** @param {number} value */
+export const count = (value) => value.toLocaleString();
+
+/** @param {number | null} seconds */
+export function duration(seconds) {
+  if (seconds === null) return "";
+  if (seconds < 1) return `${Math.round(Math.max(0, seconds) * 1000)} ms`;
+  if (seconds < 60) return `${seconds.toFixed(seconds < 10 ? 1 : 0)} s`;
+  const minutes = Math.floor(seconds / 60);
+  if (minutes < 60) return `${minutes} min`;
+  const hours = Math.floor(minutes / 60);
+  return hours < 48 ? `${hours} h ${minutes % 60} min` : `${Math.floor(hours / 24)} days`;
+}
+
+/** @param {string} time */
+export const secondsSince = (time) => (Date.now() - Date.parse(time)) / 1000;
+
+/** @param {string} time */
+export function relative(time) {
+  const seconds = secondsSince(time);
+  if (Math.abs(seconds) < 10) return seconds < 0 ? "in a moment" : "just now";
+  return seconds < 0 ? `in ${duration(-seconds)}` : `${duration(seconds)} ago`;
+}

@@ -1,0 +1,82 @@
+// The selected step, or else the instance as a whole.
+
+import { h } from "../dom.js";
+import { duration, relative, secondsSince } from "../format.js";
+import { badge, block, card, instanceLink, mark } from "../widgets.js";
+
+/** @import { Attempt, Instance, Wait } from "../types" */
+/** @import { View } from "./view.js" */
+
+const MOST_WAITS = 4;
+
+/** @param {Instance} data @param {View} view */
+export function details({ instance: run, steps, history, waiting }, view) {
+  const step = steps.find((each) => each.id === view.selected);
+  if (!step) {
+    const reason = block(run.status === "failed" ? "Error" : "Reason", run.output, "error");
+    const advice = h("p", { class: "muted" }, "Choose a step to see its statement, result and error.");
+    return card(
+      "Details",
+      null,
+      h(
+        "div",
+        { class: "details" },
+        waits(waiting),
+        reason,
+        block("Input", run.input),
+        block("Result", run.result),
+        advice,
+      ),
+    );
+  }
+  const own = history.filter((attempt) => attempt.node_id === step.id);
+  const attempt = own.find((each) => each.sequence === view.sequence) ?? own.at(-1);
+  // An expectation or a timeout around the step may have failed it afterwards.
+  const parent = steps.find((each) => each.id === step.parent && ["EXPECT", "TIMEOUT"].includes(each.kind));
+  const verdict =
+    attempt && parent && history.find((each) => each.node_id === parent.id && each.sequence === attempt.sequence + 1);
+  return card(
+    step.name ?? step.summary,
+    h("button", { onclick: () => view.select(null) }, "Close"),
+    h(
+      "div",
+      { class: "details" },
+      waits(waiting.filter((wait) => wait.node_id === step.id)),
+      attempt ? outcome(attempt, verdict?.error ? verdict : attempt) : h("p", {}, badge(step.status)),
+      step.query !== attempt?.statement && block("As written", step.query),
+    ),
+  );
+}
+
+/** @param {Attempt} attempt @param {Attempt} verdict */
+function outcome(attempt, { status, error, sqlstate, detail, hint }) {
+  const facts = [
+    `Attempt ${attempt.attempt}`,
+    attempt.execution && `pass or item ${attempt.execution}`,
+    duration(attempt.seconds),
+  ];
+  return [
+    h("p", { class: "controls" }, badge(status), facts.filter(Boolean).join(" · "), instanceLink(attempt.child_id)),
+    block(`Error ${sqlstate}`, [error, detail, hint].filter(Boolean).join("\n"), "error"),
+    block("Statement", attempt.statement),
+    block("Result", attempt.result),
+  ];
+}
+
+/** @param {Wait[]} all */
+function waits(all) {
+  const item = (/** @type {Wait} */ { waiting_for, detail, since, until }) =>
+    h(
+      "li",
+      { class: "line" },
+      mark("waiting"),
+      h("strong", {}, waiting_for),
+      h("code", { title: detail }, detail),
+      h("small", {}, duration(secondsSince(since)), until && `, ends ${relative(until)}`),
+    );
+  const more = all.length > MOST_WAITS && h("li", { class: "muted" }, `and ${all.length - MOST_WAITS} more`);
+  return (
+    all.length > 0 &&
+    h("div", { class: "block" }, h("h3", {}, "Waiting for"), h("ul", {}, all.slice(0, MOST_WAITS).map(item), more))
+  );
+}
