@@ -1,4 +1,4 @@
-//! A graph as people think of it: a tree of steps, in which a chain of THEN nodes is one sequence.
+//! A graph as people think of it: a tree of steps, in which a chain of `~>` or of `&` is one step.
 
 use std::collections::{HashMap, HashSet};
 
@@ -43,7 +43,8 @@ struct Place {
     parent: Option<String>,
     depth: usize,
     role: Option<&'static str>,
-    in_sequence: bool,
+    /// The parent's kind, if it is one that chains.
+    chain: Option<&'static str>,
 }
 
 /// Both lists have each parent before its children, as the order of node ids does.
@@ -56,9 +57,9 @@ pub fn steps(nodes: Vec<Node>, waits: &[Wait], has_ended: bool) -> Vec<Step> {
         let place = places.remove(&node.id).unwrap_or_default();
         let config = node.query.as_deref().filter(|_| node.kind != "SQL");
         let config: Value = config.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
-        let in_sequence = node.kind == "THEN";
-        let merges = in_sequence && place.in_sequence && node.name.is_none();
-        let own = Place { parent: Some(node.id.clone()), depth: place.depth + 1, role: None, in_sequence };
+        let chain = ["THEN", "JOIN"].into_iter().find(|kind| *kind == node.kind);
+        let merges = chain.is_some() && chain == place.chain && node.name.is_none();
+        let own = Place { parent: Some(node.id.clone()), depth: place.depth + 1, role: None, chain };
         for (child, role) in children(&node, &config) {
             places.insert(child.to_owned(), Place { role, ..if merges { &place } else { &own }.clone() });
         }

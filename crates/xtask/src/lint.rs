@@ -1,4 +1,4 @@
-//! Formatting, clippy, and pgspot's search for privilege escalations in the SQL.
+//! Formatting, clippy, the dashboard's checks, and pgspot's search for privilege escalations in the SQL.
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -16,6 +16,8 @@ pub fn lint(server: &Installation) -> Result<()> {
     run(shell::cargo("fmt").args(["--all", "--check"]))?;
     say("Running pgspot");
     check_sql()?;
+    say("Checking the dashboard");
+    check_dashboard()?;
     crate::bench::lint()?;
     for (fault_points, which) in [(true, "with"), (false, "without")] {
         say(format!("Running clippy {which} fault points"));
@@ -23,6 +25,13 @@ pub fn lint(server: &Installation) -> Result<()> {
         run(clippy.args(["--workspace", "--all-targets", "--locked", "--", "-D", "warnings"]))?;
     }
     Ok(())
+}
+
+/// tsc checks the JSDoc types; Biome lints and checks the format.
+fn check_dashboard() -> Result<()> {
+    let npm = |arguments: &[&str]| run(Command::new("npm").args(arguments).current_dir("crates/cli"));
+    npm(&["ci", "--ignore-scripts", "--no-audit", "--no-fund", "--prefer-offline"])?;
+    npm(&["run", "--silent", "lint"])
 }
 
 fn check_sql() -> Result<()> {

@@ -41,6 +41,7 @@ const PACKAGES: &[(Purpose, &str, Probe)] = &[
     (Purpose::Test, "nginx", Probe::Program("nginx")),
     (Purpose::Test, "chromium", Probe::Program("chromium")),
     (Purpose::Test, "chromium-driver", Probe::Program("chromedriver")),
+    (Purpose::Lint, "npm", Probe::Program("npm")),
     (Purpose::Lint, "python3-venv", Probe::PythonModule("ensurepip")),
     (Purpose::Package, "dpkg-dev", Probe::Program("dpkg-shlibdeps")),
     (Purpose::Package, "git", Probe::Program("git")),

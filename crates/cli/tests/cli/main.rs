@@ -1,7 +1,9 @@
 //! The `outlast` binary against real clusters.
 
+mod browser;
 mod commands;
 mod connecting;
+mod dashboard;
 mod program;
 mod queries;
 mod server;
