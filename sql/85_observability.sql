@@ -38,6 +38,7 @@ DECLARE
     newest bigint := (SELECT last_value FROM outlast.instance_number);
     oldest bigint;
     returned integer;
+    exact bigint;
 BEGIN
     IF wanted NOT IN ('pending', 'running', 'completed', 'failed', 'cancelled') THEN
         RAISE invalid_parameter_value USING MESSAGE = format('"%s" is not a status', wanted),
@@ -49,6 +50,8 @@ BEGIN
     END IF;
     -- A standby's copy of the sequence runs ahead, which is harmless.
     newest := least(newest, ('x' || lpad(before_id, 16, '0'))::bit(64)::bigint - 1);
+    EXECUTE 'SELECT number FROM outlast.instance AS i WHERE id = $1 COLLATE "C" AND ' || outlast._visibility(caller)
+    INTO exact USING phrase;
 
     -- Ids sort as their numbers do only among those of one length, so each length has a pass of its own.
     WHILE page_size > 0 AND newest >= 0 LOOP
@@ -57,7 +60,7 @@ BEGIN
             SELECT i.id::text, i.label, d.name COLLATE "default", d.version, i.key, i.queue, r.status, r.paused, i.owner_name,
                    i.created_at, r.started_at, r.ended_at, left(r.error ->> 'message', 1000)
             FROM (SELECT i.* FROM %s AND %s
-                    AND ($3 IS NULL OR i.id = $3 OR i.definition = ANY ($4)
+                    AND ($3 IS NULL OR i.id = $3 COLLATE "C" OR i.definition = ANY ($4)
                          OR strpos(lower(i.label), $3) > 0 OR strpos(lower(i.key), $3) > 0)
                   ORDER BY %s DESC OFFSET 0) AS i
             CROSS JOIN LATERAL (SELECT * FROM outlast._runs AS r WHERE r.id = i.id OFFSET 0) AS r
@@ -71,7 +74,7 @@ BEGIN
                               WHERE s.instance BETWEEN $1 AND $2', source) END,
             outlast._visibility(caller),
             CASE WHEN source IS NULL THEN 'i.id' ELSE 's.instance' END)
-        USING oldest, newest, nullif(lower(phrase), ''), named, wanted, page_size;
+        USING greatest(oldest, exact), least(newest, exact), nullif(lower(phrase), ''), named, wanted, page_size;
         GET DIAGNOSTICS returned = ROW_COUNT;
         page_size := page_size - returned;
         newest := oldest - 1;
@@ -173,7 +176,8 @@ BEGIN
         FROM unfinished
         $query$,
         -- These are only counts, so a monitoring role gets everybody's.
-        CASE WHEN pg_has_role(caller, 'pg_read_all_stats', 'USAGE') THEN 'true' ELSE outlast._ownership(caller, 'x.instance') END);
+        CASE WHEN pg_has_role(caller, 'pg_read_all_stats', 'USAGE') THEN 'true'
+             ELSE format('x.instance IN (SELECT number FROM outlast.instance AS i WHERE %s)', outlast._visibility(caller)) END);
 END
 $$;
 COMMENT ON FUNCTION outlast.outlast__workflow_metrics IS 'The work of outlast._workflow_metrics.';

@@ -27,7 +27,7 @@ impl Browser {
         let flags = format!(
             "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
              --disable-component-update --disable-sync --disable-dev-shm-usage --no-proxy-server \
-             --window-size=1360,1040 --user-data-dir={}",
+             --window-size=1360,950 --user-data-dir={}",
             profile.path().display()
         );
         // Chromium's sandbox refuses to run as root.

@@ -1,4 +1,5 @@
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 
 use outlast_testkit::http::Authority;
 use outlast_testkit::{Cluster, files};
@@ -19,7 +20,7 @@ fn it_connects_as_psql_does() {
     let line = format!("*:1:*:*:wrong\n*:{port}:postgres:postgres:{password}\n");
     files::replace(&home.path().join(".pgpass"), line.as_bytes(), 0o644).unwrap();
     has(&list(3, &url), "mode should be 0600");
-    files::set_mode(&home.path().join(".pgpass"), 0o600).unwrap();
+    fs::set_permissions(home.path().join(".pgpass"), PermissionsExt::from_mode(0o600)).unwrap();
     list(0, &url);
     let socket = format!("[shop]\nhost={}\nport={port}\nuser=postgres\n", cluster.server().dir().display());
     fs::write(home.path().join(".pg_service.conf"), socket).unwrap();

@@ -8,6 +8,7 @@
  * @property {number} axis
  * @property {boolean} reached Whether flow has entered it.
  * @property {boolean} passed Whether flow has left it.
+ * @property {boolean} [forks] Whether it begins with edges, so that no arrow should point at it.
  * @property {(x: number, y: number, pen: Pen) => void} draw
  */
 
@@ -21,6 +22,7 @@ const GAP = 22;
 const FAN = 30;
 const PADDING = 14;
 const CAPTION = 34;
+const ARROW = "m-4 -6l4 5l4 -5";
 
 /** @param {number[]} values */
 const most = (values) => values.reduce((a, b) => Math.max(a, b), 0);
@@ -64,7 +66,7 @@ export function series(blocks) {
     draw(x, top, pen) {
       let y = top;
       for (const block of blocks) {
-        if (y > top) pen.edge(`M${x + axis} ${y - GAP}v${GAP}m-4 -6l4 5l4 -5`, flow(block.reached));
+        if (y > top) pen.edge(`M${x + axis} ${y - GAP}v${GAP}${block.forks ? "" : ARROW}`, flow(block.reached));
         block.draw(x + axis - block.axis, y, pen);
         y += block.height + GAP;
       }
@@ -86,6 +88,7 @@ export function parallel(blocks, passed) {
     axis,
     width,
     passed,
+    forks: true,
     height: inner + 2 * FAN,
     reached: blocks.some((block) => block.reached),
     draw(left, y, pen) {
@@ -93,10 +96,8 @@ export function parallel(blocks, passed) {
       for (const block of blocks) {
         const [lane, end] = [x + block.axis, y + FAN + inner];
         pen.edge(elbow(left + axis, y, lane, y + FAN), flow(block.reached));
-        pen.edge(
-          `M${lane} ${y + FAN + block.height}V${end}${elbow(lane, end, left + axis, end + FAN)}`,
-          flow(block.passed),
-        );
+        pen.edge(`M${lane} ${y + FAN + block.height}V${end}`, flow(block.passed));
+        pen.edge(elbow(lane, end, left + axis, end + FAN), flow(block.passed && passed));
         block.draw(x, y + FAN, pen);
         x += block.width + GAP;
       }
@@ -137,7 +138,7 @@ export function aside(main, side) {
     height: Math.max(main.height, side.height),
     draw(x, y, pen) {
       const sideX = x + main.width + gap;
-      pen.edge(`M${x + main.axis} ${y + 24}H${sideX + side.axis}`, `aside ${flow(side.reached)}`);
+      pen.edge(`M${x + main.axis} ${y + 24}H${sideX}`, `aside ${flow(side.reached)}`);
       pen.edge(`M${x + main.axis} ${y + main.height}V${y + Math.max(main.height, side.height)}`, flow(main.passed));
       main.draw(x, y, pen);
       side.draw(sideX, y, pen);

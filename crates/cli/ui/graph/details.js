@@ -4,14 +4,14 @@ import { h } from "../dom.js";
 import { duration, relative, secondsSince } from "../format.js";
 import { badge, block, card, instanceLink, mark } from "../widgets.js";
 
-/** @import { Attempt, Instance, Wait } from "../types" */
+/** @import { Attempt, Instance, Step, Wait } from "../types" */
 /** @import { View } from "./view.js" */
 
 const MOST_WAITS = 4;
 
 /** @param {Instance} data @param {View} view */
-export function details({ instance: run, steps, history, waiting }, view) {
-  const step = steps.find((each) => each.id === view.selected);
+export function details({ instance: run, history, waiting }, view) {
+  const step = view.steps.get(view.selected);
   if (!step) {
     const reason = block(run.status === "failed" ? "Error" : "Reason", run.output, "error");
     const advice = h("p", { class: "muted" }, "Choose a step to see its statement, result and error.");
@@ -29,27 +29,34 @@ export function details({ instance: run, steps, history, waiting }, view) {
       ),
     );
   }
-  const own = history.filter((attempt) => attempt.node_id === step.id);
+  const own = (view.children.has(step.id) ? history : view.attempts).filter((attempt) => attempt.node_id === step.id);
   const attempt = own.find((each) => each.sequence === view.sequence) ?? own.at(-1);
-  // An expectation or a timeout around the step may have failed it afterwards.
-  const parent = steps.find((each) => each.id === step.parent && ["EXPECT", "TIMEOUT"].includes(each.kind));
-  const verdict =
-    attempt && parent && history.find((each) => each.node_id === parent.id && each.sequence === attempt.sequence + 1);
+  const related = [step, ...view.modifiers(step.id)].map((each) => each.id);
   return card(
-    step.name ?? step.summary,
+    view.nameOf(step) ?? step.summary,
     h("button", { onclick: () => view.select(null) }, "Close"),
     h(
       "div",
       { class: "details" },
-      waits(waiting.filter((wait) => wait.node_id === step.id)),
-      attempt ? outcome(attempt, verdict?.error ? verdict : attempt) : h("p", {}, badge(step.status)),
-      step.query !== attempt?.statement && block("As written", step.query),
+      waits(waiting.filter((wait) => related.includes(wait.node_id ?? ""))),
+      attempt ? outcome(attempt) : h("p", {}, badge(step.status)),
+      step.query !== attempt?.statement && block("As written", source(step)),
     ),
   );
 }
 
-/** @param {Attempt} attempt @param {Attempt} verdict */
-function outcome(attempt, { status, error, sqlstate, detail, hint }) {
+/** A statement, or the settings that are given. @param {Step} step */
+function source({ kind, query }) {
+  if (kind === "SQL" || !query?.startsWith("{")) return query;
+  const given = Object.entries(JSON.parse(query)).filter(([, value]) => value !== null);
+  return given
+    .map(([name, value]) => `${name}: ${typeof value === "string" ? value : JSON.stringify(value)}`)
+    .join("\n");
+}
+
+/** @param {Attempt} attempt */
+function outcome(attempt) {
+  const { status, error, sqlstate, detail, hint } = attempt;
   const facts = [
     `Attempt ${attempt.attempt}`,
     attempt.execution && `pass or item ${attempt.execution}`,

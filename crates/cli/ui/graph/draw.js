@@ -44,5 +44,13 @@ export function graph(data, view) {
     zoom("+", "Zoom in", () => view.zoom * 1.25),
     zoom("Fit", "Fit the width", fit),
   );
+  if (!view.hasScrolled) requestAnimationFrame(scrollToWork);
+  view.hasScrolled = true;
   return card("Graph", controls, h("div", { class: "canvas" }, drawing));
+}
+
+/** A large graph opens where something is happening. */
+function scrollToWork() {
+  const active = '.step:is([data-status="failed"], [data-status="running"], [data-status="waiting"])';
+  document.querySelector(active)?.scrollIntoView({ block: "nearest", inline: "nearest" });
 }

@@ -5,6 +5,7 @@ import { count, duration } from "../format.js";
 import { redraw } from "../route.js";
 import { mark } from "../widgets.js";
 import { aside, box, frame, grid, parallel, series } from "./blocks.js";
+import { MODIFIERS } from "./view.js";
 
 /** @import { Instance, Step } from "../types" */
 /** @import { Block } from "./blocks.js" */
@@ -12,7 +13,6 @@ import { aside, box, frame, grid, parallel, series } from "./blocks.js";
 /** @typedef {{data: Instance, view: View}} Scene */
 
 const WIDTH = 224;
-const MODIFIERS = new Set(["RETRY", "EXPECT", "TIMEOUT"]);
 /** More branches than this go in a grid. */
 const MOST_LANES = 3;
 /** More steps than this are folded, and each click unfolds this many more. */
@@ -95,9 +95,11 @@ function leaf(step, { view }, around, role) {
   // A reply that df.expect refused has failed, and a step that will be retried is waiting.
   const outer = around[0] ?? step;
   const status = step.status === "waiting" ? step.status : outer.status;
-  const name = [...around, step].find((each) => each.name)?.name;
+  const name = view.nameOf(step);
   const attempt = (step.attempt ?? 1) > 1 && `try ${step.attempt}`;
-  const note = [attempt, duration(step.seconds) || status].filter(Boolean).join(" · ");
+  const note = [attempt, duration(step.seconds) || (role === "undo" && status === "skipped" ? "not run" : status)]
+    .filter(Boolean)
+    .join(" · ");
   const title = [role, name ?? step.kind.replaceAll("_", " ").toLowerCase()].filter(Boolean).join(": ");
   const element = h(
     "button",

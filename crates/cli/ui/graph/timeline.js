@@ -10,13 +10,8 @@ import { card, empty } from "../widgets.js";
 const MOST_ROWS = 200;
 
 /** @param {Instance} data @param {View} view */
-export function timeline({ steps, history, waiting }, view) {
-  const byId = new Map(steps.map((step) => [step.id, step]));
-  // A step that holds others only repeats their outcomes, unless it is the one that found fault.
-  const shown = history.filter(
-    ({ node_id, error }) => !view.children.has(node_id) || (error && byId.get(node_id)?.kind === "EXPECT"),
-  );
-  const past = shown.map(({ node_id, sequence, status, started_at, seconds, attempt, execution, is_undo }) => ({
+export function timeline({ waiting }, view) {
+  const past = view.attempts.map(({ node_id, sequence, status, started_at, seconds, attempt, execution, is_undo }) => ({
     id: node_id,
     sequence,
     status,
@@ -27,7 +22,7 @@ export function timeline({ steps, history, waiting }, view) {
   const present = waiting.map(({ node_id, since }) => ({
     id: node_id,
     sequence: null,
-    status: byId.get(node_id ?? "")?.status ?? "waiting",
+    status: view.steps.get(node_id)?.status ?? "waiting",
     seconds: secondsSince(since),
     start: Date.parse(since) / 1000,
     note: "",
@@ -39,7 +34,7 @@ export function timeline({ steps, history, waiting }, view) {
   const length = Math.max(...rows.map((row) => row.start + row.seconds - first), 0.001);
   const percent = (/** @type {number} */ seconds) => `${(seconds / length) * 100}%`;
   const buttons = rows.map(({ id, sequence, status, start, seconds, note }) => {
-    const step = byId.get(id ?? "");
+    const step = view.steps.get(id);
     const isChosen = view.selected === id && view.sequence === sequence;
     return h(
       "button",
@@ -52,7 +47,7 @@ export function timeline({ steps, history, waiting }, view) {
       h(
         "span",
         { class: "line" },
-        h("span", { class: "caption" }, step?.name ?? step?.summary ?? "to start"),
+        h("span", { class: "caption" }, step ? (view.nameOf(step) ?? step.summary) : "to start"),
         h("small", {}, note),
       ),
       h("span", { class: "track" }, h("i", { style: `left: ${percent(start - first)}; width: ${percent(seconds)}` })),

@@ -2,7 +2,10 @@
 
 import { redraw } from "../route.js";
 
-/** @import { Instance, Step } from "../types" */
+/** @import { Attempt, Instance, Step } from "../types" */
+
+/** These wrap one step, and are shown as part of it. */
+export const MODIFIERS = new Set(["RETRY", "EXPECT", "TIMEOUT"]);
 
 export class View {
   /** @param {string} id */
@@ -17,6 +20,45 @@ export class View {
     this.zoom = 1;
     /** @type {Map<string | null, Step[]>} */
     this.children = new Map();
+    /** @type {Map<string | null, Step>} */
+    this.steps = new Map();
+    /** @type {Attempt[]} Those of steps that hold no others. The rest only repeat their outcomes. */
+    this.attempts = [];
+    this.hasScrolled = false;
+  }
+
+  /** @param {Instance} data */
+  index({ steps, history }) {
+    this.steps = new Map(steps.map((step) => [step.id, step]));
+    this.children.clear();
+    for (const step of steps) {
+      if (!this.children.get(step.parent)?.push(step)) this.children.set(step.parent, [step]);
+    }
+    this.attempts = [];
+    for (const attempt of history) {
+      const { node_id, status, error, sqlstate, detail, hint } = attempt;
+      const last = this.attempts.at(-1);
+      if (!this.children.has(node_id)) this.attempts.push({ ...attempt });
+      // An expectation or a timeout fails the attempt that it wraps.
+      else if (
+        error &&
+        last &&
+        this.modifiers(last.node_id).some((step) => step.id === node_id && step.kind !== "RETRY")
+      ) {
+        Object.assign(last, { status, error, sqlstate, detail, hint });
+      }
+    }
+  }
+
+  /** Innermost first. @param {string} id @returns {Step[]} */
+  modifiers(id) {
+    const parent = this.steps.get(this.steps.get(id)?.parent ?? null);
+    return parent && MODIFIERS.has(parent.kind) ? [parent, ...this.modifiers(parent.id)] : [];
+  }
+
+  /** @param {Step} step */
+  nameOf(step) {
+    return [step, ...this.modifiers(step.id)].find((each) => each.name)?.name;
   }
 
   /** @param {string | null} id @param {number | null} [sequence] */
@@ -35,16 +77,12 @@ export class View {
 let view = new View("");
 
 /** @param {Instance} data */
-export function viewOf({ instance, steps }) {
-  if (view.id !== instance.id) {
-    view = new View(instance.id);
-    for (const step of steps) if (step.parent) view.children.set(step.parent, []);
-    const causes = steps.filter((step) => step.status === "failed" && !view.children.has(step.id));
-    if (instance.status === "failed") view.selected = causes[0]?.id ?? null;
-  }
-  view.children.clear();
-  for (const step of steps) {
-    if (!view.children.get(step.parent)?.push(step)) view.children.set(step.parent, [step]);
+export function viewOf(data) {
+  const isNew = view.id !== data.instance.id;
+  if (isNew) view = new View(data.instance.id);
+  view.index(data);
+  if (isNew && data.instance.status === "failed") {
+    view.selected = view.attempts.findLast((attempt) => attempt.error && !attempt.is_undo)?.node_id ?? null;
   }
   return view;
 }
