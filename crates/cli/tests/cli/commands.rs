@@ -61,7 +61,7 @@ fn watch_follows_a_fan_out_and_draws_a_bar_on_a_terminal() {
     let cluster = Cluster::start();
     let db = cluster.connect();
     let id = &db.start(
-        "('SELECT generate_series(1, 3) AS n' |=> 'rows') ~> df.for_each('rows', 'row', df.wait_for_signal('go'))",
+        "('SELECT generate_series(1, 3) AS n' |=> 'rows') ~> df.for_each('rows', 'row', df.wait_for_signal('go'), 1)",
     );
     let signal = || db.execute(format!("SELECT df.signal('{id}', 'go')"));
     let mut piped = Running::start(&mut outlast(&cluster, &["watch", id, "--timeout", "60"]));

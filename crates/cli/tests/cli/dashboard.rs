@@ -68,7 +68,7 @@ fn an_instance_is_drawn_live_and_operated() {
     browser.click(".step", "approval");
     browser.see(".details pre", "7");
     browser.click(".step", "ship");
-    browser.see(".details pre", "\"parcel\": 12345678901234567890");
+    browser.see(".details pre", "\"parcel\": 9007199254740993");
 
     let markup = "<img src=x onerror=alert(1)>";
     let failing = literal(format!("SELECT 1 / (count(*) - 3) AS \"{markup}\" FROM items"));

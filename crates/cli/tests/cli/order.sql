@@ -1,6 +1,6 @@
 -- A workflow with one of most things to draw. It stops at the signal.
 CREATE TABLE items AS SELECT n AS id, 10 AS stock FROM generate_series(1, 3) AS n;
-CREATE TABLE parcels (parcel numeric DEFAULT 12345678901234567890);
+CREATE TABLE parcels (parcel bigint DEFAULT 9007199254740993);
 SELECT df.start(
     ('SELECT id FROM items' |=> 'lines')
     ~> df.with_undo('UPDATE items SET stock = stock - 1' |=> 'reserve', 'UPDATE items SET stock = stock + 1' |=> 'release')
