@@ -8,7 +8,7 @@ BEGIN ATOMIC
         (true, 'SELECT, INSERT, UPDATE, DELETE ON df.vars'),
         (true, 'SELECT ON outlast.metrics'),
         (include_http, 'EXECUTE ON FUNCTION df.http, df.http_multipart'),
-        (with_grant, 'EXECUTE ON FUNCTION df.grant_usage, df.revoke_usage')
+        (with_grant, 'EXECUTE ON FUNCTION df.metrics, df.grant_usage, df.revoke_usage')
     ) AS privileges (wanted, privilege)
     WHERE wanted
     UNION ALL

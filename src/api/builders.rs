@@ -83,6 +83,10 @@ fn df_race(call: &Call) -> Result<Reply, Failure> {
 }
 
 fn df_as(call: &Call) -> Result<Reply, Failure> {
+    // The operator's function is not declared STRICT, and behaves as if it were.
+    if call.cell(0).is_null() || call.cell(1).is_null() {
+        return Ok(Reply::NULL);
+    }
     built(call, build::name(&step(call, 0, "fut"), &text(call, 1, "name")))
 }
 

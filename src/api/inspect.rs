@@ -10,7 +10,7 @@ use crate::store::{Store, journal};
 
 export!(outlast_nodes, outlast_waits, df_history, df_progress);
 
-fn each_row(
+pub fn each_row(
     call: &Call,
     fill: impl FnOnce(&Store, Snapshot, &crate::pg::function::RowSet) -> Result<(), Failure>,
 ) -> Result<Reply, Failure> {

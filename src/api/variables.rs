@@ -4,16 +4,17 @@ use outlast_engine::Failure;
 
 use super::builders;
 use crate::export;
-use crate::pg::{Call, Reply, catalog};
-use crate::store::Store;
+use crate::pg::{Call, Reply, catalog, spi};
 
 export!(df_setvar, df_unsetvar, df_clearvars);
 
 /// Runs `sql` with the caller's role and then the function's arguments.
 fn change(call: &Call, function: &'static str, sql: &'static str) -> Result<Reply, Failure> {
     super::refuse_inside_workflow(&format!("df.{function}"))?;
-    Store::open()?
-        .execute(sql, &[&catalog::current_user(), &call.optional::<String>(0), &call.optional::<String>(1)]);
+    let (caller, name, value) =
+        (catalog::current_user(), call.optional::<String>(0), call.optional::<String>(1));
+    // As the caller, whose table this is too: its grants and its policy apply.
+    spi::as_role(caller, || spi::run(sql, &[&caller, &name, &value], |_| ()));
     builders::acted(function, "OK");
     call.reply("OK")
 }

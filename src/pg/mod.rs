@@ -9,6 +9,7 @@ pub mod bgworker;
 pub mod catalog;
 pub mod datum;
 pub mod error;
+pub mod expression;
 pub mod function;
 pub mod guc;
 mod index;
