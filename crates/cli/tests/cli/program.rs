@@ -1,6 +1,6 @@
 //! Running the binary.
 
-use std::io::{BufRead, BufReader, Lines};
+use std::io::{BufReader, Bytes, Read};
 use std::process::{Child, ChildStdout, Command, Stdio};
 
 use outlast_testkit::Cluster;
@@ -44,24 +44,34 @@ pub fn json(text: &str) -> Value {
 /// A command that is still running. It is killed on drop.
 pub struct Running {
     pub child: Child,
-    lines: Lines<BufReader<ChildStdout>>,
+    output: Bytes<BufReader<ChildStdout>>,
 }
 
 impl Running {
     pub fn start(command: &mut Command) -> Self {
         let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
-        Self { lines: BufReader::new(child.stdout.take().unwrap()).lines(), child }
+        Self { output: BufReader::new(child.stdout.take().unwrap()).bytes(), child }
     }
 
-    /// The next line that holds `part`.
+    /// The next line that holds `part`. A redraw on a terminal ends its line with a carriage return alone.
     #[track_caller]
     pub fn line_with(&mut self, part: &str) -> String {
-        let found = self.lines.by_ref().map(Result::unwrap).find(|line| line.contains(part));
-        found.unwrap_or_else(|| panic!("the output ended before {part:?}"))
+        let mut line = Vec::new();
+        for byte in self.output.by_ref().map(Result::unwrap) {
+            if !b"
+".contains(&byte) {
+                line.push(byte);
+            } else if let Ok(text) = String::from_utf8(std::mem::take(&mut line))
+                && text.contains(part)
+            {
+                return text;
+            }
+        }
+        panic!("the output ended before {part:?}")
     }
 
     pub fn exit_code(mut self) -> Option<i32> {
-        self.lines.by_ref().for_each(drop);
+        self.output.by_ref().for_each(drop);
         self.child.wait().unwrap().code()
     }
 }
