@@ -116,12 +116,7 @@ fn long_sequences_and_wide_joins_fold_and_never_overlap() {
 fn lists_are_searched_paged_and_acted_on() {
     let (visit, service) = (Visit::start(), flaky_service());
     let Visit { browser, db, .. } = &visit;
-    for (page, text) in [
-        ("instances", "No instances yet"),
-        ("deliveries", "No requests"),
-        ("schedules", "No schedules"),
-        ("queues", "No queues"),
-    ] {
+    for (page, text) in [("instances", "No instances yet"), ("deliveries", "No requests")] {
         visit.go(page);
         browser.see(".empty", text);
     }
@@ -158,6 +153,10 @@ fn lists_are_searched_paged_and_acted_on() {
     browser.click("button", "Resend");
     browser.see("td > .badge", "200");
 
+    for page in ["schedules", "queues"] {
+        visit.go(page);
+        browser.see(".empty", &format!("No {page}"));
+    }
     db.execute(
         "SELECT df.define('tidy', 'SELECT 1'); SELECT df.create_queue('emails', concurrency => 4);
          SELECT df.schedule('yearly', '0 3 1 1 *', 'tidy')",

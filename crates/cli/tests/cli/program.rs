@@ -59,7 +59,9 @@ impl Running {
         let mut line = Vec::new();
         for byte in self.output.by_ref().map(Result::unwrap) {
             if !b"
-".contains(&byte) {
+"
+            .contains(&byte)
+            {
                 line.push(byte);
             } else if let Ok(text) = String::from_utf8(std::mem::take(&mut line))
                 && text.contains(part)
