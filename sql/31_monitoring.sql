@@ -6,7 +6,9 @@ COMMENT ON FUNCTION outlast._passes IS 'The execution count of an unfinished ins
 REVOKE ALL ON FUNCTION outlast._passes FROM PUBLIC;
 
 CREATE INDEX instance_owner ON outlast.instance (owner, created_at);
+COMMENT ON INDEX outlast.instance_owner IS 'Lists one role''s instances newest first.';
 CREATE INDEX ending_cancelled ON outlast.ending (created_at) WHERE status = 'cancelled';
+COMMENT ON INDEX outlast.ending_cancelled IS 'Lists cancelled instances newest first.';
 
 -- The planner inlines this, and drops the filters that are NULL.
 CREATE FUNCTION outlast._listed(

@@ -30,8 +30,11 @@ COMMENT ON COLUMN net.http_request_queue.due
 COMMENT ON SEQUENCE net.http_request_queue_id_seq IS 'Request ids.';
 -- The predicates also keep lookups by id off these indexes: see src/delivery/queue.rs.
 CREATE INDEX http_request_queue_due ON net.http_request_queue (due, id) WHERE due IS NOT NULL;
+COMMENT ON INDEX net.http_request_queue_due IS 'The queue of requests.';
 CREATE INDEX http_request_queue_lane ON net.http_request_queue (lane, due, id) WHERE due IS NOT NULL;
+COMMENT ON INDEX net.http_request_queue_lane IS 'The queue of each host or endpoint.';
 CREATE INDEX http_request_queue_order ON net.http_request_queue (order_key, id) WHERE order_key IS NOT NULL;
+COMMENT ON INDEX net.http_request_queue_order IS 'Finds the next request with an order_key.';
 
 -- The first eight columns are pg_net's.
 CREATE TABLE net._http_response (
@@ -55,7 +58,9 @@ COMMENT ON TABLE net._http_response IS 'The outcome of each request, kept for pg
 COMMENT ON COLUMN net._http_response.content_bytes IS 'The exact body, if content had to replace any of it.';
 COMMENT ON COLUMN net._http_response.spared_at IS 'When the row last expired but could not be deleted.';
 CREATE INDEX _http_response_id ON net._http_response (id);
+COMMENT ON INDEX net._http_response_id IS 'Finds a request''s outcome.';
 CREATE INDEX _http_response_expiry ON net._http_response ((coalesce(spared_at, created)));
+COMMENT ON INDEX net._http_response_expiry IS 'The queue of outcomes to delete.';
 
 CREATE TABLE net.http_dead_letters (
     id bigint NOT NULL,
@@ -78,6 +83,7 @@ CREATE TABLE net.http_dead_letters (
 COMMENT ON TABLE net.http_dead_letters
     IS 'Requests that asked for retries and still failed. net.http_redeliver sends one again.';
 CREATE INDEX http_dead_letters_id ON net.http_dead_letters (id);
+COMMENT ON INDEX net.http_dead_letters_id IS 'Finds a dead letter.';
 
 -- There is no policy for UPDATE, so not even a blanket GRANT lets a role change a row.
 DO $$
@@ -89,7 +95,9 @@ BEGIN
     FOREACH relation IN ARRAY '{http_request_queue, _http_response, http_dead_letters}'::text[] LOOP
         EXECUTE format('ALTER TABLE net.%I ENABLE ROW LEVEL SECURITY', relation);
         EXECUTE format('CREATE POLICY read_own ON net.%I FOR SELECT USING (%s)', relation, mine);
+        EXECUTE format('COMMENT ON POLICY read_own ON net.%I IS %L', relation, 'A role reads its own rows, and an admin all.');
         EXECUTE format('CREATE POLICY delete_own ON net.%I FOR DELETE USING (%s)', relation, mine);
+        EXECUTE format('COMMENT ON POLICY delete_own ON net.%I IS %L', relation, 'A role deletes its own rows, and an admin any.');
         EXECUTE format('GRANT SELECT ON net.%I TO PUBLIC', relation);
     END LOOP;
 END
@@ -98,6 +106,7 @@ CREATE POLICY insert_plain ON net.http_request_queue FOR INSERT WITH CHECK (
     owner = outlast._me() AND owner_name = current_user AND stamp = outlast._stamp()
     AND id = currval('net.http_request_queue_id_seq') AND attempts IS NULL AND order_key IS NULL AND options IS NULL
 );
+COMMENT ON POLICY insert_plain ON net.http_request_queue IS 'A direct insert is a plain request of the inserter''s own.';
 
 CREATE FUNCTION outlast._queue_changed(operation text, since timestamptz) RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'net_queue_changed_wrapper';
@@ -114,6 +123,7 @@ COMMENT ON FUNCTION outlast._announce_queue_change IS 'The trigger on net.http_r
 REVOKE ALL ON FUNCTION outlast._queue_changed, outlast._announce_queue_change FROM PUBLIC;
 CREATE TRIGGER announce AFTER INSERT OR UPDATE OR DELETE OR TRUNCATE ON net.http_request_queue
     FOR EACH STATEMENT EXECUTE FUNCTION outlast._announce_queue_change();
+COMMENT ON TRIGGER announce ON net.http_request_queue IS 'Wakes the dispatcher for changes that SQL makes directly.';
 
 CREATE SEQUENCE outlast.request_id;
 COMMENT ON SEQUENCE outlast.request_id IS 'Ids of workflows'' requests.';
@@ -133,8 +143,11 @@ CREATE TABLE outlast.request (
 ) USING heap;
 COMMENT ON TABLE outlast.request IS 'Workflows'' HTTP requests that have not ended.';
 CREATE INDEX request_task ON outlast.request (instance, task);
+COMMENT ON INDEX outlast.request_task IS 'Finds the request of a step.';
 CREATE INDEX request_due ON outlast.request (due, id) WHERE due IS NOT NULL;
+COMMENT ON INDEX outlast.request_due IS 'The queue of workflows'' requests.';
 CREATE INDEX request_lane ON outlast.request (lane, due, id) WHERE due IS NOT NULL;
+COMMENT ON INDEX outlast.request_lane IS 'The queue of each host or endpoint.';
 
 -- By the role's name, which means the same after a restore.
 CREATE TABLE outlast.request_key (
@@ -146,6 +159,7 @@ CREATE TABLE outlast.request_key (
 ) USING heap;
 COMMENT ON TABLE outlast.request_key IS 'The dedup_key of each recent request.';
 CREATE INDEX request_key_expiry ON outlast.request_key (kept_since);
+COMMENT ON INDEX outlast.request_key_expiry IS 'The queue of keys to forget.';
 
 CREATE TABLE outlast.egress_refusal (
     host text COLLATE "C" PRIMARY KEY,
@@ -155,3 +169,4 @@ CREATE TABLE outlast.egress_refusal (
 ) USING heap;
 COMMENT ON TABLE outlast.egress_refusal IS 'The hosts that the egress policy has refused within pg_net.ttl.';
 CREATE INDEX egress_refusal_expiry ON outlast.egress_refusal (last_refused_at);
+COMMENT ON INDEX outlast.egress_refusal_expiry IS 'The queue of refusals to forget.';

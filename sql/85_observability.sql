@@ -1,8 +1,8 @@
 -- What the outlast command and its dashboard read. The barrier views in df can't be ordered or limited through an
 -- index, so these run as the owner and apply the same rule of visibility themselves.
 
--- With ending_expiry, this finds every instance that ended in a period.
 CREATE INDEX ending_failed_undo ON outlast.ending (ended_at) WHERE failed_undo;
+COMMENT ON INDEX outlast.ending_failed_undo IS 'With ending_expiry, finds every instance that ended in a period.';
 
 CREATE FUNCTION outlast._visibility(caller oid) RETURNS text STABLE
     RETURN (SELECT CASE WHEN rolsuper THEN 'true'

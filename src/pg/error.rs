@@ -161,7 +161,6 @@ impl Report {
 #[derive(Clone, Copy)]
 pub enum Level {
     Log,
-    Notice,
     Warning,
     #[cfg(feature = "fault-points")]
     Fatal,
@@ -170,7 +169,6 @@ pub enum Level {
 pub fn report(level: Level, failure: &Failure) {
     let level = match level {
         Level::Log => pg_sys::LOG,
-        Level::Notice => pg_sys::NOTICE,
         Level::Warning => pg_sys::WARNING,
         #[cfg(feature = "fault-points")]
         Level::Fatal => pg_sys::FATAL,
@@ -184,8 +182,4 @@ pub fn report(level: Level, failure: &Failure) {
 
 pub fn log(message: impl Into<String>) {
     report(Level::Log, &Failure::new("00000", message));
-}
-
-pub fn notice(message: impl Into<String>) {
-    report(Level::Notice, &Failure::new("00000", message));
 }

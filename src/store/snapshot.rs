@@ -1,6 +1,6 @@
 //! An instance as it stands, for readers. It takes no lock.
 
-use outlast_engine::{Failure, Micros, Record, State};
+use outlast_engine::{Failure, Record, State};
 
 use super::cursor::{self, Cursor};
 use super::instance::{self, Instance};
@@ -11,7 +11,6 @@ pub struct Snapshot {
     pub state: State,
     /// `None` once it has ended.
     pub cursor: Option<Cursor>,
-    pub updated_at: Micros,
 }
 
 /// The cursor is read first: an instance that ends in between is then seen by the second look. One that
@@ -39,13 +38,13 @@ impl Snapshot {
     }
 
     pub fn take(store: &Store, number: i64) -> Result<Option<Snapshot>, Failure> {
-        let (state, updated_at, cursor) = match locate(store, number, || ending::find(store, number)) {
+        let (state, cursor) = match locate(store, number, || ending::find(store, number)) {
             None => return Ok(None),
-            Some(Ok(mut cursor)) => (cursor.state.take(), cursor.updated_at, Some(cursor)),
-            Some(Err(ended)) => (Some(ended.state), ended.ended_at, None),
+            Some(Ok(mut cursor)) => (cursor.state.take(), Some(cursor)),
+            Some(Err(ended)) => (Some(ended.state), None),
         };
         let state = state.as_deref().map(State::decode).transpose()?.unwrap_or_default();
-        Ok(Some(Snapshot { instance: instance::load(store, number)?, state, cursor, updated_at }))
+        Ok(Some(Snapshot { instance: instance::load(store, number)?, state, cursor }))
     }
 
     pub fn records(&self, store: &Store) -> Result<Vec<Record>, Failure> {

@@ -209,7 +209,10 @@ impl Dispatcher {
         let worker = &self.worker;
         match duty {
             Duty::Survey => {
-                worker.transact(Durability::Deferred, |store| Ok(cursor::survey_lanes(store)))?;
+                worker.transact(Durability::Deferred, |store| {
+                    cursor::survey_lanes(store);
+                    Ok(())
+                })?;
                 for duty in [
                     Duty::Inbox,
                     Duty::Timers,

@@ -126,7 +126,9 @@ impl Launcher {
                         roster.reap(ticket, now);
                     }
                 });
-                self.children.remove(&ticket).map(Child::forget);
+                if let Some(child) = self.children.remove(&ticket) {
+                    child.forget();
+                }
             }
             has_orphans |= is_orphan;
         }
