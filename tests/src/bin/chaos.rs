@@ -4,24 +4,27 @@ use std::process::ExitCode;
 use std::time::Instant;
 
 use clap::Parser;
-use outlast_tests::chaos::{Chaos, footprint, timings};
+use outlast_tests::chaos::{Chaos, Commits, footprint, timings};
 use outlast_tests::faults::Armed;
 
 #[derive(Parser)]
 struct Options {
-    /// Fixes the sequence of random choices
+    /// Fixes the sequence of faults
     #[arg(long, env = "SEED", default_value_t = 1)]
     seed: u64,
     #[arg(long, env = "FAULTS", default_value_t = 100)]
     faults: u32,
+    /// The value of outlast.step_commit
+    #[arg(long, default_value = "mixed")]
+    step_commit: Commits,
     /// Commit each step apart from its checkpoint, which the audit must notice
     #[arg(long)]
     broken_checkpoint: bool,
 }
 
 fn main() -> ExitCode {
-    let Options { seed, faults, broken_checkpoint } = Options::parse();
-    let (mut chaos, began) = (Chaos::new(seed), Instant::now());
+    let Options { seed, faults, step_commit, broken_checkpoint } = Options::parse();
+    let (mut chaos, began) = (Chaos::new(seed, step_commit), Instant::now());
     let _switch = broken_checkpoint.then(|| Armed::switch(&chaos.workload.cluster, "split_checkpoint"));
     for dealt in 1..=faults {
         chaos.strike();
@@ -30,7 +33,11 @@ fn main() -> ExitCode {
         }
     }
     let mut breaches = chaos.audit();
-    println!("seed {seed}: {faults} faults in {:.0?}: {:?}", began.elapsed(), chaos.dealt);
+    println!(
+        "seed {seed}, {step_commit:?} commits: {faults} faults in {:.0?}: {:?}",
+        began.elapsed(),
+        chaos.dealt
+    );
     let workload = &chaos.workload;
     let [batches, instances] = ["batches", "df.instances"].map(|relation| workload.count(relation));
     println!("{batches} batches, {instances} instances, {} HTTP attempts", workload.server.request_count());

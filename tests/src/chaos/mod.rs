@@ -46,29 +46,49 @@ const BLOWS: [Blow; 11] = [
     Blow::KillAtPoint,
 ];
 
+/// How `outlast.step_commit` is set during a run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Commits {
+    Synchronous,
+    Pipelined,
+    /// Each reload picks one of the two
+    Mixed,
+}
+
+fn step_commit(is_pipelined: bool) -> &'static str {
+    if is_pipelined { "pipelined" } else { "synchronous" }
+}
+
 pub struct Chaos {
     pub workload: Workload,
     /// The faults that landed.
     pub dealt: BTreeMap<Blow, u32>,
+    commits: Commits,
+    /// Apart from `rng`, whose use depends on timing, so that a seed always gives the same sequence of blows.
+    blows: fastrand::Rng,
     rng: fastrand::Rng,
     points: Vec<String>,
 }
 
 impl Chaos {
-    pub fn new(seed: u64) -> Self {
+    pub fn new(seed: u64, commits: Commits) -> Self {
         // Checkpoints bound the WAL that each crash has to replay. No worker leaves for being idle.
         let builder = workload::cluster().set("max_wal_size", "64MB").set("outlast.idle_timeout", "1h");
         Self {
-            workload: Workload::new(builder),
+            workload: Workload::new(
+                builder.set("outlast.step_commit", step_commit(commits == Commits::Pipelined)),
+            ),
             dealt: BTreeMap::new(),
-            rng: fastrand::Rng::with_seed(seed),
+            commits,
+            blows: fastrand::Rng::with_seed(seed),
+            rng: fastrand::Rng::with_seed(!seed),
             points: faults::points().into_iter().collect(),
         }
     }
 
     /// Tops the work up, and deals one fault at a random moment of it.
     pub fn strike(&mut self) {
-        let blow = BLOWS[self.rng.usize(..BLOWS.len())];
+        let blow = BLOWS[self.blows.usize(..BLOWS.len())];
         outlast_testkit::wait_until(format!("a chance for {blow:?}"), || {
             if self.workload.tend().is_some_and(|open| open < BACKLOG) {
                 self.workload.submit();
@@ -92,10 +112,9 @@ impl Chaos {
             Blow::Restart => self.workload.cluster.restart(),
             Blow::Reload => {
                 let cluster = &self.workload.cluster;
-                cluster.configure(
-                    "outlast.step_commit",
-                    if self.rng.bool() { "pipelined" } else { "synchronous" },
-                );
+                if self.commits == Commits::Mixed {
+                    cluster.configure("outlast.step_commit", step_commit(self.rng.bool()));
+                }
                 cluster.reload_with("outlast.max_executors", self.rng.u32(1..=4));
             }
         }

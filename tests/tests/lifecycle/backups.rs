@@ -2,16 +2,18 @@
 
 use outlast_testkit::http::{Gate, Server};
 use outlast_testkit::{Cluster, Session};
+use outlast_tests::faults::{Armed, Fault};
 
 use crate::support::*;
 
-/// Work at each stage, owned by a role that has since been renamed.
+/// Work at each stage, owned by a role that has since been renamed, and some of a role that was dropped.
 struct InFlight {
     server: Server,
     gate: Gate,
     request: i64,
     running: String,
     waiting: String,
+    orphan: String,
     timer: String,
     wakes_at: String,
 }
@@ -27,16 +29,19 @@ impl InFlight {
         let waiting = user
             .start(format!("df.wait_for_signal('go') ~> df.sleep_for('1 ms') ~> {}", effect("signalled")));
         let timer = user.start("df.sleep(86400)");
+        let orphan =
+            add_user(cluster, "gone").start(format!("df.wait_for_signal('go') ~> {}", effect("orphan")));
         let request = post(&user, &server.url("/"));
         server.wait_for(1);
         await_long_steps(&db, 1);
-        db.wait_for("SELECT count(*) FROM df.waiting WHERE waiting_for IN ('sleep', 'signal')", 2);
+        db.wait_for("SELECT count(*) FROM df.waiting WHERE waiting_for IN ('sleep', 'signal')", 3);
+        db.execute("DROP OWNED BY gone; DROP ROLE gone");
         db.execute("ALTER ROLE maiden RENAME TO married");
         db.wait_for(
-            "SELECT owner_name FROM outlast.instance UNION SELECT owner_name FROM net.http_request_queue",
-            "married",
+            "SELECT owner_name FROM outlast.instance UNION SELECT owner_name FROM net.http_request_queue ORDER BY 1",
+            "gone\nmarried",
         );
-        Self { server, gate, request, running, waiting, wakes_at: wakes_at(&db, &timer), timer }
+        Self { server, gate, request, running, waiting, orphan, wakes_at: wakes_at(&db, &timer), timer }
     }
 
     fn assert_goes_on(&self, db: &Session) {
@@ -44,8 +49,10 @@ impl InFlight {
         let_go(db);
         assert_eq!(db.finish(&self.running), "completed");
         await_response(db, self.request);
-        db.execute(format!("SELECT df.signal('{}', 'go')", self.waiting));
-        assert_eq!(db.finish(&self.waiting), "completed");
+        for (id, status) in [(&self.waiting, "completed"), (&self.orphan, "failed")] {
+            db.execute(format!("SELECT df.signal('{id}', 'go')"));
+            assert_eq!(db.finish(id), status);
+        }
         assert_eq!(effects(db), ["before", "long", "signalled"]);
         assert_eq!(db.value("TABLE keyed"), "married");
         assert_eq!(wakes_at(db, &self.timer), self.wakes_at);
@@ -79,7 +86,7 @@ fn work_goes_on_by_itself_after_a_full_restore_and_never_before() {
     source.stop();
 
     let target = cluster().without_extension().start();
-    // Here the role has another OID, and its old one is a superuser's.
+    // Here both roles' old OIDs are superusers'.
     target.connect().execute(
         "DO $$ BEGIN FOR n IN 1..2000 LOOP EXECUTE format('CREATE ROLE usurper%s SUPERUSER LOGIN', n); END LOOP; END $$;
          CREATE ROLE married LOGIN",
@@ -112,6 +119,24 @@ fn work_goes_on_by_itself_after_a_full_restore_and_never_before() {
     switched_off.execute("ALTER DATABASE off RESET outlast.enabled");
     work.assert_goes_on(&switched_off);
     assert_quiet(&target);
+}
+
+#[test]
+fn a_remote_step_that_a_dump_caught_in_mid_commit_fails_as_unknown_and_is_not_repeated() {
+    let cluster = cluster().without_extension().start();
+    let (db, other) = (cluster.connect(), furnish(cluster.create_database("other")));
+    db.execute("CREATE EXTENSION pg_outlast");
+    let point = Armed::point(&cluster, "remote.commit", Fault::Pause);
+    let id = db.value(format!("SELECT df.start({}, database => 'other')", effect("once")));
+    point.victim();
+    let dump = cluster.pg_dump("postgres", "custom");
+    drop(point);
+    assert_eq!(db.finish(&id), "completed");
+
+    let restored = cluster.create_database("restored");
+    cluster.pg_restore("restored", &dump, &[]);
+    restored.wait_for("SELECT status, error->>'sqlstate' FROM df.runs", "failed|08007");
+    assert_eq!(effects(&other), ["once"]);
 }
 
 #[test]

@@ -1,9 +1,9 @@
-use outlast_tests::chaos::{Chaos, footprint};
+use outlast_tests::chaos::{Chaos, Commits, footprint};
 use outlast_tests::faults::{self, Armed, Fault};
 
 #[test]
 fn a_short_chaos_run_breaches_nothing_and_leaks_nothing() {
-    let mut chaos = Chaos::new(1);
+    let mut chaos = Chaos::new(1, Commits::Synchronous);
     (0..25).for_each(|_| chaos.strike());
     assert_eq!(chaos.audit(), [""; 0]);
     for growth in footprint::measure(&chaos.workload, 5) {
@@ -12,8 +12,15 @@ fn a_short_chaos_run_breaches_nothing_and_leaks_nothing() {
 }
 
 #[test]
+fn a_short_chaos_run_with_pipelined_commits_breaches_nothing() {
+    let mut chaos = Chaos::new(2, Commits::Pipelined);
+    (0..25).for_each(|_| chaos.strike());
+    assert_eq!(chaos.audit(), [""; 0]);
+}
+
+#[test]
 fn the_audit_notices_a_checkpoint_that_commits_apart_from_its_step() {
-    let chaos = Chaos::new(1);
+    let chaos = Chaos::new(1, Commits::Synchronous);
     let (cluster, witness) = (&chaos.workload.cluster, chaos.workload.cluster.connect());
     let _broken = Armed::switch(cluster, "split_checkpoint");
     let _kill = Armed::point(cluster, "executor.checkpoint", Fault::Kill);

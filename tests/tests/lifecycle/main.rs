@@ -8,6 +8,7 @@ mod databases;
 mod epochs;
 mod outages;
 mod ownership;
+mod peers;
 mod poison;
 mod replication;
 mod slots;

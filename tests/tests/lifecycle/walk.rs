@@ -24,8 +24,9 @@ fn reach(workload: &Workload, point: &str, fault: Fault) -> Armed {
     armed
 }
 
-fn walk(fault: Fault) {
-    let workload = Workload::new(cluster().set("outlast.idle_timeout", "100ms"));
+fn walk(fault: Fault, step_commit: &str) {
+    let workload =
+        Workload::new(cluster().set("outlast.idle_timeout", "100ms").set("outlast.step_commit", step_commit));
     let points = faults::points();
     assert!(points.contains("executor.commit") && points.contains("http.send"), "{points:?}");
     for point in points {
@@ -49,22 +50,32 @@ fn walk(fault: Fault) {
     }
 }
 
-#[test]
-fn the_guarantees_survive_a_pause_at_every_point() {
-    walk(Fault::Pause);
+macro_rules! walks {
+    ($($step_commit:ident),*) => {$(
+        mod $step_commit {
+            use super::{Fault, walk};
+
+            #[test]
+            fn the_guarantees_survive_a_pause_at_every_point() {
+                walk(Fault::Pause, stringify!($step_commit));
+            }
+
+            #[test]
+            fn the_guarantees_survive_an_error_at_every_point() {
+                walk(Fault::Error, stringify!($step_commit));
+            }
+
+            #[test]
+            fn the_guarantees_survive_a_fatal_error_at_every_point() {
+                walk(Fault::Fatal, stringify!($step_commit));
+            }
+
+            #[test]
+            fn the_guarantees_survive_sigkill_at_every_point() {
+                walk(Fault::Kill, stringify!($step_commit));
+            }
+        }
+    )*};
 }
 
-#[test]
-fn the_guarantees_survive_an_error_at_every_point() {
-    walk(Fault::Error);
-}
-
-#[test]
-fn the_guarantees_survive_a_fatal_error_at_every_point() {
-    walk(Fault::Fatal);
-}
-
-#[test]
-fn the_guarantees_survive_sigkill_at_every_point() {
-    walk(Fault::Kill);
-}
+walks!(synchronous, pipelined);

@@ -34,7 +34,8 @@ fn every_pages_examples_run() {
     let failures = scripts
         .iter()
         .filter_map(|(path, script)| Some(format!("{}: {}", path.display(), run(script).err()?)));
-    assert_eq!(failures.collect::<Vec<_>>().join("\n"), "");
+    let failures: Vec<_> = failures.collect();
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
 
 #[test]

@@ -18,12 +18,18 @@ fn pages() -> Vec<(PathBuf, String)> {
 fn every_link_leads_to_a_file_and_the_readme_lists_every_page() {
     let pages = pages();
     let (_, readme) = pages.last().unwrap();
+    let mut faults = Vec::new();
     for (path, text) in &pages {
+        let name = path.file_name().unwrap().to_str().unwrap();
         let targets = text.split("](").skip(1).filter_map(|rest| rest.split([')', '#']).next());
         for target in targets.filter(|target| !target.is_empty() && !target.contains("://")) {
-            assert!(path.with_file_name(target).exists(), "{} links to {target}", path.display());
+            if !path.with_file_name(target).exists() {
+                faults.push(format!("{name} links to {target}"));
+            }
         }
-        let name = path.file_name().unwrap().to_str().unwrap();
-        assert!(name == "README.md" || readme.contains(&format!("(docs/{name})")), "the README omits {name}");
+        if name != "README.md" && !readme.contains(&format!("(docs/{name})")) {
+            faults.push(format!("the README omits {name}"));
+        }
     }
+    assert!(faults.is_empty(), "{faults:#?}");
 }

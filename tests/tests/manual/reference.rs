@@ -69,7 +69,7 @@ fn the_reference_matches_the_installed_extension() {
     if std::env::var_os("UPDATE_REFERENCE").is_some() {
         std::fs::write(&path, &page).unwrap();
     }
-    let written = std::fs::read_to_string(path).unwrap();
+    let written = std::fs::read_to_string(path).unwrap_or_default();
     let difference = written.lines().zip(page.lines()).find(|(written, wanted)| written != wanted);
     assert!(
         written == page,
