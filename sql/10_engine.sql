@@ -25,7 +25,10 @@ CREATE TABLE outlast.instance (
     input bytea,
     variables bytea,
     key text,
+    run_at timestamptz,
     queue text,
+    partition_key text,
+    priority integer,
     parent bigint,
     parent_task bigint,
     depth integer
@@ -50,6 +53,7 @@ CREATE TABLE outlast.cursor (
     cancelled boolean NOT NULL,
     paused boolean NOT NULL,
     undoing boolean NOT NULL,
+    -- Until it starts, or goes on after a repair: when it may. Infinity waits for its queue.
     start_at timestamptz,
     started_at timestamptz,
     ready_at timestamptz,

@@ -1,6 +1,6 @@
 CREATE VIEW outlast._runs AS
 SELECT i.number, i.stamp, i.owner, i.owner_name, i.id, i.label, i.database, i.definition, i.key, i.queue, i.parent,
-       i.input, i.created_at,
+       i.partition_key, i.priority, i.run_at, i.input, i.created_at,
        CASE WHEN e.status IS NOT NULL THEN e.status
             WHEN c.cancelled OR EXISTS (SELECT FROM outlast.inbox AS m WHERE m.instance = i.number AND m.kind = 'cancel')
                 THEN 'cancelled'
@@ -48,7 +48,8 @@ SELECT m.id::text, r.label, d.name AS workflow, d.version, r.key, r.queue, outla
        r.status, r.paused, r.undoing, r.failed_undo, m.submitted_by, m.database,
        outlast._json(r.input) AS input,
        CASE WHEN r.status = 'completed' THEN outlast._json(convert_to(r.output, 'UTF8')) END AS result,
-       r.error, r.output, m.created_at, r.started_at, r.updated_at, r.ended_at
+       r.error, r.output, m.created_at, r.started_at, r.updated_at, r.ended_at,
+       r.partition_key, r.priority, r.run_at
 FROM outlast._mine AS m JOIN outlast._runs AS r USING (id)
 LEFT JOIN outlast.definition AS d ON d.id = r.definition;
 COMMENT ON VIEW df.runs IS 'The current role''s instances, with their input, result or error.';

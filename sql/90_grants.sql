@@ -5,6 +5,7 @@ BEGIN ATOMIC
     FROM (VALUES
         (true, 'USAGE ON SCHEMA df, outlast'),
         (true, 'SELECT ON df.instances, df.nodes, df.runs, df.waiting, outlast.workers'),
+        (true, 'SELECT ON df.workflows, df.workflow_grants, df.queues, df.schedules'),
         (true, 'SELECT, INSERT, UPDATE, DELETE ON df.vars'),
         (true, 'SELECT ON outlast.metrics'),
         (include_http, 'EXECUTE ON FUNCTION df.http, df.http_multipart'),

@@ -170,6 +170,10 @@ pub fn retention() -> Option<i64> {
     }
 }
 
+pub fn key_retention() -> i64 {
+    i64::from(KEY_RETENTION.get()) * SECOND
+}
+
 pub fn list_limit() -> i32 {
     if PEER_LIST_LIMIT.get() > 0 { PEER_LIST_LIMIT.get() } else { LIST_LIMIT.get() }
 }

@@ -4,12 +4,12 @@ use outlast_engine::{Event, Failure};
 
 use super::{builders, invalid};
 use crate::errand::{self, Errand};
+use crate::export;
 use crate::pg::{Call, Reply, catalog, xact};
 use crate::store::launch::{self, Launch, Source};
-use crate::store::{Owner, Store, blobs, cursor, ending, inbox, instance, snapshot};
-use crate::{export, settings};
+use crate::store::{Owner, Store, cursor, ending, inbox, instance, snapshot};
 
-export!(df_start, df_status, df_result, df_signal, df_cancel);
+export!(df_start, df_status, df_result, df_cancel);
 
 fn df_start(call: &Call) -> Result<Reply, Failure> {
     let graph = builders::step(call, 0, "fut");
@@ -56,46 +56,6 @@ fn df_result(call: &Call) -> Result<Reply, Failure> {
         .and_then(|number| ending::column(&store, number, "output"));
     // Callers compare it with the text of a jsonb value, which has its own spacing and order.
     call.reply(output.map(|json| crate::pg::datum::as_jsonb_text(&json)))
-}
-
-fn df_signal(call: &Call) -> Result<Reply, Failure> {
-    let (id, name): (String, String) = (call.required(0, "instance_id"), call.required(1, "signal_name"));
-    if id.is_empty() {
-        return Err(invalid("Instance id cannot be empty"));
-    }
-    let text: String = call.required(2, "signal_data");
-    let data = match serde_json::from_str(&text) {
-        Ok(json) => json,
-        Err(_) => serde_json::Value::String(text),
-    };
-    let store = Store::open()?;
-    send_signal(&store, instance::require_visible(&store, &id)?, name, data)?;
-    call.reply("OK")
-}
-
-/// Returns false if the instance has ended.
-pub fn send_signal(
-    store: &Store,
-    instance: i64,
-    name: String,
-    data: serde_json::Value,
-) -> Result<bool, Failure> {
-    if name.is_empty() {
-        return Err(invalid("Signal name cannot be empty"));
-    }
-    xact::require_writable(c"df.signal()");
-    let Some(found) = cursor::find(store, instance, false) else { return Ok(false) };
-    // An instance that only this transaction can see can't get its signal any earlier than the commit.
-    if settings::signals_are_immediate() && !found.is_own {
-        launch::payload("signal data", &data)?;
-        errand::ask::<()>(
-            catalog::current_database(),
-            &Errand::Signal { epoch: store.epoch().0, instance, name, data },
-        )?;
-    } else {
-        blobs::add_signal(store, instance, &name, &data)?;
-    }
-    Ok(true)
 }
 
 fn df_cancel(call: &Call) -> Result<Reply, Failure> {

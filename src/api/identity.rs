@@ -1,6 +1,7 @@
 //! The facts that views and policies filter by, and the hooks that the install script needs.
 
 use outlast_engine::Failure;
+use outlast_roster::{DAWN, Duty};
 
 use crate::pg::{Call, Reply, catalog, shmem};
 use crate::store::Store;
@@ -12,6 +13,7 @@ export!(
     outlast_is_superuser,
     outlast_stamp,
     outlast_survey,
+    outlast_review_queues,
     outlast_json
 );
 
@@ -35,6 +37,12 @@ fn outlast_stamp(call: &Call) -> Result<Reply, Failure> {
 fn outlast_survey(call: &Call) -> Result<Reply, Failure> {
     shmem::require()?;
     notices::survey();
+    call.void()
+}
+
+fn outlast_review_queues(call: &Call) -> Result<Reply, Failure> {
+    shmem::require()?;
+    notices::duty(Duty::Queues, DAWN);
     call.void()
 }
 

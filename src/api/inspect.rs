@@ -2,6 +2,7 @@
 
 use outlast_engine::{Failure, view};
 use outlast_graph::NodeId;
+use outlast_roster::NEVER;
 
 use crate::export;
 use crate::pg::{Call, Reply, Timestamp, catalog, shmem};
@@ -54,16 +55,17 @@ fn outlast_waits(call: &Call) -> Result<Reply, Failure> {
         let Some(cursor) = &snapshot.cursor else { return Ok(()) };
         let (instance, none) = (&snapshot.instance, None::<String>);
         let whole = |kind: &str, detail: Option<&String>, until: Option<i64>| {
-            rows.add(&[&none, &kind, &detail, &Timestamp(instance.created_at), &until.map(Timestamp)]);
+            rows.add(&[&none, &kind, &detail, &Timestamp(cursor.updated_at), &until.map(Timestamp)]);
         };
         if instance.stamp != store.stamp() {
             whole("adoption", None, None);
-        } else if !snapshot.state.is_started() {
-            match cursor.start_at {
+        } else if let Some(start_at) = cursor.start_at {
+            let is_ahead = |at: &i64| *at > crate::pg::process::now();
+            match instance.run_at.filter(is_ahead) {
                 _ if cursor.paused => whole("paused", None, None),
-                None => whole("queue", instance.queue.as_ref(), None),
-                Some(at) if at > crate::pg::process::now() => whole("start", None, Some(at)),
-                Some(_) => whole("worker", None, None),
+                Some(at) => whole("start", None, Some(at)),
+                None if start_at != NEVER => whole("worker", None, None),
+                None => whole("queue", instance.placement.as_ref().map(|placement| &placement.queue), None),
             }
         } else {
             for wait in view::waits(&instance.graph, &snapshot.state) {

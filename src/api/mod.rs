@@ -2,6 +2,7 @@
 
 mod await_instance;
 mod builders;
+mod check;
 mod control;
 mod delegate;
 mod explain;
@@ -9,6 +10,11 @@ mod identity;
 mod inspect;
 mod monitoring;
 mod net;
+mod rehearse;
+mod repair;
+mod schedules;
+mod signals;
+mod submit;
 mod variables;
 mod workers;
 
@@ -25,4 +31,9 @@ fn refuse_inside_workflow(what: &str) -> Result<(), Failure> {
 
 fn invalid(message: impl Into<String>) -> Failure {
     Failure::new("22023", message)
+}
+
+/// The caller cancelled its statement, or ran out of time. Whoever catches errors must pass this one on.
+fn is_interrupt(failure: &Failure) -> bool {
+    failure.sqlstate == "57014"
 }

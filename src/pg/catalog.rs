@@ -72,8 +72,17 @@ pub fn is_superuser() -> bool {
 }
 
 pub fn has_privileges_of(role: Oid) -> bool {
+    acts_for(current_user(), role)
+}
+
+/// Whether `member` has the privileges of `role`, as a superuser has of every one.
+pub fn acts_for(member: Oid, role: Oid) -> bool {
     // SAFETY: a catalog lookup.
-    unsafe { pg_sys::has_privs_of_role(pg_sys::GetUserId(), role.into()) }
+    unsafe { pg_sys::has_privs_of_role(member.into(), role.into()) }
+}
+
+pub fn role_named(name: &str) -> Option<Oid> {
+    by_name(name, pg_sys::get_role_oid)
 }
 
 pub fn may_create_databases() -> bool {
@@ -140,6 +149,23 @@ pub fn may_connect(role: Oid, database: Oid) -> bool {
             database.into(),
             role.into(),
             pg_sys::ACL_CONNECT.into(),
+        );
+        result == pg_sys::AclResult::ACLCHECK_OK
+    }
+}
+
+pub fn may_use_schema(role: Oid, name: &str) -> bool {
+    let Some(schema) = schema(name) else { return false };
+    // SAFETY: a catalog lookup.
+    unsafe {
+        #[cfg(feature = "pg15")]
+        let result = pg_sys::pg_namespace_aclcheck(schema.into(), role.into(), pg_sys::ACL_USAGE);
+        #[cfg(not(feature = "pg15"))]
+        let result = pg_sys::object_aclcheck(
+            pg_sys::NamespaceRelationId,
+            schema.into(),
+            role.into(),
+            pg_sys::ACL_USAGE.into(),
         );
         result == pg_sys::AclResult::ACLCHECK_OK
     }

@@ -29,18 +29,28 @@ pub fn own_relation(relation: Oid) {
     unsafe { pg_sys::LockRelationOid(relation.into(), pg_sys::AccessExclusiveLock as c_int) }
 }
 
-/// Locks number `id` within `class`. Users can't take such a lock, as they could an advisory one.
-pub fn own_number(class: Oid, id: i64, wait: Wait) -> bool {
-    let tag = pg_sys::LOCKTAG {
+fn number_tag(class: Oid, id: i64) -> pg_sys::LOCKTAG {
+    pg_sys::LOCKTAG {
         locktag_field1: super::catalog::current_database(),
         locktag_field2: class,
         locktag_field3: id as u32,
         locktag_field4: (id >> 32) as u16,
         locktag_type: pg_sys::LockTagType::LOCKTAG_OBJECT as u8,
         locktag_lockmethodid: pg_sys::DEFAULT_LOCKMETHOD as u8,
-    };
+    }
+}
+
+/// Locks number `id` within `class`. Users can't take such a lock, as they could an advisory one.
+pub fn own_number(class: Oid, id: i64, wait: Wait) -> bool {
+    let tag = number_tag(class, id);
     // SAFETY: the tag is complete, and is copied.
     let result =
         unsafe { pg_sys::LockAcquire(&tag, pg_sys::ExclusiveLock as c_int, false, wait == Wait::No) };
     result != pg_sys::LockAcquireResult::LOCKACQUIRE_NOT_AVAIL
+}
+
+/// Undoes one `own_number` early, for a caller that only read under it.
+pub fn release_number(class: Oid, id: i64) {
+    // SAFETY: the tag is complete. A lock that isn't held draws only a warning.
+    unsafe { pg_sys::LockRelease(&number_tag(class, id), pg_sys::ExclusiveLock as c_int, false) };
 }

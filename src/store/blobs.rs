@@ -3,7 +3,7 @@
 use outlast_engine::{Event, Failure, Storage};
 
 use super::{Store, inbox, launch};
-use crate::pg::table::Scan;
+use crate::pg::table::{RowId, Scan};
 use crate::{pg, settings};
 
 /// Longer than any real name, and short enough for an index entry.
@@ -48,11 +48,11 @@ impl Storage for Blobs<'_> {
 
 pub fn clear(store: &Store, instance: i64) {
     store.table(c"blob").delete_all(Scan::on(c"blob_pkey", &[&instance]).live(true));
-    clear_signals(store, instance);
+    store.table(c"signal").delete_all(Scan::on(c"signal_pkey", &[&instance]).live(true));
 }
 
-pub fn clear_signals(store: &Store, instance: i64) {
-    store.table(c"signal").delete_all(Scan::on(c"signal_pkey", &[&instance]).live(true));
+pub fn signal_rows(store: &Store, instance: i64) -> Vec<RowId> {
+    store.table(c"signal").collect(Scan::on(c"signal_pkey", &[&instance]), usize::MAX, |row| row.id())
 }
 
 pub fn pending_signals(store: &Store, instance: i64, name: &str) -> usize {

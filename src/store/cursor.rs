@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use outlast_engine::{Micros, TaskId};
-use outlast_roster::{Duty, LaneKey, Oid, Position};
+use outlast_roster::{Duty, LaneKey, NEVER, Oid, Position};
 use serde::{Deserialize, Serialize};
 
 use super::{Queue, Store};
@@ -24,6 +24,7 @@ pub struct Cursor {
     pub version: i64,
     /// How many journal records there have been.
     pub records: i64,
+    /// Until it starts, or goes on after a repair: when it may. `NEVER` waits for its queue.
     pub start_at: Option<Micros>,
     pub started_at: Option<Micros>,
     /// Its place in its lane, while it has a SQL step to run.
@@ -121,9 +122,14 @@ impl Cursor {
     /// starts any other.
     pub fn schedule_start(&mut self, starts_with_sql: bool, now: Micros) {
         (self.ready_at, self.wake_at) = match self.start_at {
+            _ if self.paused || self.is_queued() => (None, None),
             Some(at) if at <= now && starts_with_sql => (Some(now), None),
             at => (None, at.map(|at| at.max(now))),
         };
+    }
+
+    pub fn is_queued(&self) -> bool {
+        self.start_at == Some(NEVER)
     }
 
     pub fn lane(&self) -> LaneKey {

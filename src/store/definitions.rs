@@ -1,33 +1,123 @@
-//! Named workflows, whose versions never change.
+//! Named workflows, whose versions never change, and who may use them.
 
 use std::rc::Rc;
 
 use outlast_engine::Failure;
 use outlast_graph::Graph;
 
-use super::{Owner, Store, instance};
-use crate::pg::table::Scan;
+use super::{Store, instance};
+use crate::pg::table::{Row, Scan, Table};
+use crate::pg::{Oid, catalog};
+
+#[derive(Clone, Copy)]
+pub enum Privilege {
+    Submit,
+    Find,
+    Signal,
+}
+
+pub struct Workflow {
+    pub name: String,
+    owner: Oid,
+    /// `None` once it has been undefined.
+    current: Option<i64>,
+    /// Earlier definitions of the name were another owner's.
+    first: i64,
+}
+
+fn table(store: &Store) -> Table {
+    store.table(c"definition")
+}
+
+fn column(store: &Store, definition: i64, name: &str) -> Option<String> {
+    table(store).first(Scan::on(c"definition_pkey", &[&definition]).live(true), |row| row.get(name))
+}
 
 pub fn graph(store: &Store, definition: i64) -> Result<Rc<Graph>, Failure> {
-    let key: [&dyn crate::pg::ToDatum; 1] = [&definition];
-    let text: Option<String> = store
-        .table(c"definition")
-        .first(Scan::on(c"definition_pkey", &key).live(true), |row| row.get("graph"));
-    instance::parse_graph(
-        &text.ok_or_else(|| Failure::new("42704", "the instance's workflow definition no longer exists"))?,
-    )
+    let missing = || Failure::new("42704", "the instance's workflow definition no longer exists");
+    instance::parse_graph(&column(store, definition, "graph").ok_or_else(missing)?)
 }
 
 /// The id of the newest definition of any name.
 pub fn newest(store: &Store) -> i64 {
-    store
-        .table(c"definition")
-        .first(Scan::on(c"definition_pkey", &[]).backward(), |row| row.get("id"))
-        .unwrap_or(0)
+    table(store).first(Scan::on(c"definition_pkey", &[]).backward(), |row| row.get("id")).unwrap_or(0)
 }
 
-/// The version of `name` that was current when definition `pinned` was the newest, if `owner` may submit it.
-pub fn resolve(store: &Store, owner: &Owner, name: &str, pinned: Option<i64>) -> Result<i64, Failure> {
-    let found = store.value("SELECT outlast._resolve($1, $2, $3)", &[&owner.oid, &name, &pinned]);
-    found.ok_or_else(|| Failure::new("42704", format!("workflow \"{name}\" does not exist")))
+fn missing(name: &str) -> Failure {
+    Failure::new("42704", format!("workflow \"{name}\" does not exist"))
+        .with_hint("Create it with df.define.")
+}
+
+/// The version of `name` that `role` would run, if it may: the one that was current when definition `pinned` was
+/// the newest, or else the one that is current now.
+pub fn resolve(store: &Store, role: Oid, name: &str, pinned: Option<i64>) -> Result<i64, Failure> {
+    let workflow = Workflow::require(store, name)?;
+    let at_the_time = pinned.and_then(|pinned| workflow.version_at(store, pinned));
+    let definition = at_the_time.or(workflow.current).ok_or_else(|| missing(name))?;
+    // Falling through to a new owner's graph would run a stranger's code in an instance that never named it.
+    if at_the_time.is_none() && pinned.is_some_and(|pinned| pinned < workflow.first) {
+        return Err(missing(name).with_detail("The name has passed to another role since the parent began."));
+    }
+    if !workflow.allows(store, role, Privilege::Submit) {
+        return Err(workflow.denied());
+    }
+    Ok(definition)
+}
+
+impl Workflow {
+    pub fn find(store: &Store, name: &str) -> Option<Workflow> {
+        store.table(c"workflow").first(Scan::on(c"workflow_pkey", &[&name]), |row| Workflow {
+            name: name.to_owned(),
+            owner: store.owner_of(row),
+            current: row.get("definition"),
+            first: row.get("first_definition"),
+        })
+    }
+
+    pub fn require(store: &Store, name: &str) -> Result<Workflow, Failure> {
+        Workflow::find(store, name).ok_or_else(|| missing(name))
+    }
+
+    /// The workflow that a definition is a version of, unless its name has since changed hands.
+    pub fn of(store: &Store, definition: i64) -> Option<Workflow> {
+        Workflow::find(store, &column(store, definition, "name")?)
+            .filter(|workflow| workflow.first <= definition)
+    }
+
+    pub fn is_defined(&self) -> bool {
+        self.current.is_some()
+    }
+
+    fn version_at(&self, store: &Store, pinned: i64) -> Option<i64> {
+        if let Some(current) = self.current.filter(|current| *current <= pinned) {
+            return Some(current);
+        }
+        let key: [&dyn crate::pg::ToDatum; 1] = [&self.name];
+        let versions =
+            table(store)
+                .collect(Scan::on(c"definition_name_version_key", &key), usize::MAX, |row| row.get("id"));
+        versions.into_iter().filter(|id| (self.first..=pinned).contains(id)).max()
+    }
+
+    pub fn allows(&self, store: &Store, role: Oid, privilege: Privilege) -> bool {
+        if catalog::acts_for(role, self.owner) {
+            return true;
+        }
+        let privilege = match privilege {
+            Privilege::Submit => "submit",
+            Privilege::Find => "find",
+            Privilege::Signal => "signal",
+        };
+        let covers = |row: &Row| {
+            row.get::<Option<String>>("owner_name").is_none() || catalog::acts_for(role, store.owner_of(row))
+        };
+        let key: [&dyn crate::pg::ToDatum; 2] = [&self.name, &privilege];
+        let grants = store.table(c"workflow_grant");
+        grants.collect(Scan::on(c"workflow_grant_workflow", &key), usize::MAX, covers).contains(&true)
+    }
+
+    pub fn denied(&self) -> Failure {
+        Failure::new("42501", format!("permission denied for workflow \"{}\"", self.name))
+            .with_hint("Its owner can call df.grant_workflow.")
+    }
 }

@@ -5,7 +5,7 @@ use outlast_roster::Duty;
 
 use super::cursor::Cursor;
 use super::instance::Instance;
-use super::{Store, blobs, inbox};
+use super::{Store, blobs, inbox, queues};
 use crate::pg::table::{RowId, Scan, Table};
 use crate::pg::{Timestamp, ToDatum};
 use crate::{notices, settings};
@@ -82,8 +82,8 @@ pub fn write(
         let report = Report { child: Some(instance.context.instance_id.clone()), ..Report::default() };
         inbox::post(store, parent.instance, &Event::Finished { task: parent.task, outcome, report });
     }
-    if instance.queue.is_some() {
-        notices::duty(Duty::Queues, outlast_roster::DAWN);
+    if instance.placement.is_some() {
+        queues::notify(store, instance.number, None);
     }
     if let Some(retention) = settings::retention() {
         notices::duty(Duty::Retention, now + retention);

@@ -78,6 +78,10 @@ pub fn remove(store: &Store, row: RowId) {
     table(store).delete(&[row]);
 }
 
+pub fn rows(store: &Store, instance: i64) -> Vec<RowId> {
+    table(store).collect(Scan::on(c"inbox_pkey", &[&instance]), usize::MAX, |row| row.id())
+}
+
 pub fn clear(store: &Store, instance: i64) {
     table(store).delete_all(Scan::on(c"inbox_pkey", &[&instance]).live(true));
 }

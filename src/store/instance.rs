@@ -9,6 +9,7 @@ use outlast_graph::Graph;
 use outlast_roster::Oid;
 use serde::{Deserialize, Serialize};
 
+use super::queues::Placement;
 use super::{Owner, Store, definitions};
 use crate::pg::table::{Row, Scan, Table};
 use crate::pg::{Timestamp, catalog};
@@ -24,7 +25,9 @@ pub struct Instance {
     pub graph: Rc<Graph>,
     pub context: Context,
     pub parent: Option<Parent>,
-    pub queue: Option<String>,
+    pub definition: Option<i64>,
+    pub placement: Option<Placement>,
+    pub run_at: Option<Micros>,
     /// Definitions up to this id existed when the instance, or its first ancestor, was submitted.
     pub pinned: Option<i64>,
     pub database: Option<String>,
@@ -53,6 +56,10 @@ thread_local! {
 
 pub fn id(number: i64) -> String {
     format!("{number:08x}")
+}
+
+pub fn number(text: &str) -> Option<i64> {
+    i64::from_str_radix(text, 16).ok().filter(|number| id(*number) == text)
 }
 
 pub fn table(store: &Store) -> Table {
@@ -85,14 +92,43 @@ fn owner(row: &Row) -> Owner {
     Owner { oid: row.get("owner"), name: row.get("owner_name") }
 }
 
+fn run_at(row: &Row) -> Option<Micros> {
+    row.get::<Option<Timestamp>>("run_at").map(|time| time.0)
+}
+
+fn read_placement(row: &Row) -> Option<Placement> {
+    let queue = row.get::<Option<String>>("queue")?;
+    Some(Placement { queue, partition: row.get("partition_key"), priority: row.get("priority") })
+}
+
+fn look<T>(store: &Store, number: i64, read: impl FnOnce(&Row) -> T) -> Option<T> {
+    table(store).first(Scan::on(c"instance_pkey", &[&id(number)]), read)
+}
+
+/// Its queue, and since when it has been due there.
+pub fn placement(store: &Store, number: i64) -> Option<(Placement, Micros)> {
+    let since = |row: &Row| row.get::<Timestamp>("created_at").0.max(run_at(row).unwrap_or(Micros::MIN));
+    look(store, number, |row| Some((read_placement(row)?, since(row))))?
+}
+
+pub fn definition(store: &Store, number: i64) -> Option<i64> {
+    look(store, number, |row| row.get("definition"))?
+}
+
+/// Empty for an instance of a named workflow.
+pub fn graph_text(store: &Store, number: i64) -> String {
+    look(store, number, |row| row.get::<Option<String>>("graph")).flatten().unwrap_or_default()
+}
+
+pub fn exists(store: &Store, number: i64) -> bool {
+    look(store, number, |_| ()).is_some()
+}
+
 /// The instance's number, if it exists and the current role may see it.
 pub fn visible(store: &Store, id: &str) -> Option<i64> {
-    let read = |row: &Row| (row.get::<i64>("number"), row.get::<i64>("stamp"), owner(row));
-    let (number, stamp, owner) = table(store).first(Scan::on(c"instance_pkey", &[&id]), read)?;
-    let me = catalog::current_role().ok()?;
-    // The OID in a row from another installation means nothing here.
-    (me.is_superuser || if stamp == store.stamp() { owner.oid == me.oid } else { owner.name == me.name })
-        .then_some(number)
+    let number = number(id)?;
+    let owner = look(store, number, |row| store.owner_of(row))?;
+    (owner == catalog::current_user() || catalog::is_superuser()).then_some(number)
 }
 
 pub fn require_visible(store: &Store, id: &str) -> Result<i64, Failure> {
@@ -102,8 +138,7 @@ pub fn require_visible(store: &Store, id: &str) -> Result<i64, Failure> {
 
 /// Whether the instance came from another installation and awaits adoption.
 pub fn is_held(store: &Store, number: i64) -> bool {
-    let stamp = table(store).first(Scan::on(c"instance_pkey", &[&id(number)]), |row| row.get::<i64>("stamp"));
-    stamp.is_some_and(|stamp| stamp != store.stamp())
+    look(store, number, |row| row.get::<i64>("stamp")).is_some_and(|stamp| stamp != store.stamp())
 }
 
 /// For workers, which have just seen the instance's cursor.
@@ -165,7 +200,9 @@ fn read(store: &Store, number: i64) -> Result<(Instance, usize), Failure> {
             graph,
             context,
             parent,
-            queue: row.get("queue"),
+            definition: row.get("definition"),
+            placement: read_placement(row),
+            run_at: run_at(row),
             pinned: row.get("pinned"),
             database: row.get("database"),
             created_at: row.get::<Timestamp>("created_at").0,

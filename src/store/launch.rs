@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 
 use outlast_engine::{Failure, Micros, template};
 use outlast_graph::Graph;
-use outlast_roster::Oid;
+use outlast_roster::{DAWN, NEVER, Oid};
 use serde::{Deserialize, Serialize};
 
 use super::cursor::Cursor;
 use super::instance::{self, Parent};
+use super::queues::{self, Placement};
 use super::{Owner, Store, definitions};
-use crate::pg::table::{Scan, Table};
+use crate::pg::table::{Row, Scan, Table};
 use crate::pg::{Timestamp, catalog, process};
 use crate::settings;
 
@@ -36,9 +37,8 @@ pub struct Launch {
     pub parent: Option<Parent>,
     pub pinned: Option<i64>,
     pub key: Option<String>,
-    pub queue: Option<String>,
-    /// `None` waits for its queue to admit it.
-    pub start_at: Option<Micros>,
+    pub placement: Option<Placement>,
+    pub run_at: Option<Micros>,
 }
 
 impl Launch {
@@ -54,8 +54,8 @@ impl Launch {
             parent: None,
             pinned: None,
             key: None,
-            queue: None,
-            start_at: Some(outlast_roster::DAWN),
+            placement: None,
+            run_at: None,
         }
     }
 
@@ -72,7 +72,7 @@ impl Launch {
             return Err(Failure::new("54000", format!("label is longer than {MAX_LABEL_BYTES} bytes")));
         }
         let target = target(self.database.as_deref())?;
-        let variables = self.variables.clone().unwrap_or_else(|| capture(store, self.owner.oid, &graph));
+        let variables = self.variables.clone().unwrap_or_else(|| capture(self.owner.oid, &graph));
         let calls = graph.called_names().into_iter().next().is_some();
         let pinned = self.pinned.or_else(|| calls.then(|| definitions::newest(store)));
         let input = self.input.as_ref().map(|input| payload("input", input)).transpose()?;
@@ -96,14 +96,26 @@ impl Launch {
             ("depth", &self.parent.map(|parent| parent.depth)),
             ("pinned", &pinned),
             ("key", &self.key),
-            ("queue", &self.queue),
+            ("run_at", &self.run_at.map(Timestamp)),
+            ("queue", &self.placement.as_ref().map(|placement| &placement.queue)),
+            ("partition_key", &self.placement.as_ref().and_then(|placement| placement.partition.as_ref())),
+            ("priority", &self.placement.as_ref().map(|placement| placement.priority)),
         ]);
-        let mut cursor = Cursor::new(self.number, self.owner.oid, target, self.start_at, now);
-        cursor.schedule_start(graph.starts_with_sql(), now);
-        cursor.write(store, None, now);
-        cursor.announce(true);
+        let cursor = Cursor::new(self.number, self.owner.oid, target, Some(self.run_at.unwrap_or(DAWN)), now);
+        enter(store, cursor, self.placement.is_some(), graph.starts_with_sql());
         Ok(())
     }
+}
+
+/// Writes the cursor of an instance that has yet to start, and tells whoever is to start it.
+pub fn enter(store: &Store, mut cursor: Cursor, is_queued: bool, starts_with_sql: bool) {
+    if is_queued {
+        queues::notify(store, cursor.instance, cursor.start_at.replace(NEVER));
+    }
+    let now = cursor.updated_at;
+    cursor.schedule_start(starts_with_sql, now);
+    cursor.write(store, None, now);
+    cursor.announce(true);
 }
 
 /// The OID of the database in which steps run; 0 for this one.
@@ -137,14 +149,23 @@ pub fn payload(what: &str, value: &serde_json::Value) -> Result<Vec<u8>, Failure
 }
 
 /// Only the variables that the graph names: the rest may be secrets that it has no use for.
-pub fn capture(_: &Store, owner: Oid, graph: &Graph) -> BTreeMap<String, String> {
+pub fn capture(owner: Oid, graph: &Graph) -> BTreeMap<String, String> {
     let value = |name: String| {
-        let table = Table { schema: catalog::schema("df")?, name: c"vars" };
-        let value = table
+        let value = vars()?
             .first(Scan::on(c"vars_pkey", &[&owner, &name]), |row| row.get::<Option<String>>("value"))??;
         Some((name, value))
     };
     template::variables(graph).into_iter().filter_map(value).collect()
+}
+
+pub fn capture_all(owner: Oid) -> BTreeMap<String, String> {
+    let read = |row: &Row| Some((row.get("name"), row.get::<Option<String>>("value")?));
+    let all = |table: Table| table.collect(Scan::on(c"vars_pkey", &[&owner]), usize::MAX, read);
+    vars().into_iter().flat_map(all).flatten().collect()
+}
+
+fn vars() -> Option<Table> {
+    Some(Table { schema: catalog::schema("df")?, name: c"vars" })
 }
 
 /// Why `role` can't run SQL steps in `database`, if it can't. Connecting to find out would be FATAL.

@@ -7,9 +7,13 @@ pub mod ending;
 pub mod inbox;
 pub mod instance;
 pub mod journal;
+pub mod keys;
 pub mod launch;
+pub mod queues;
+pub mod repair;
 pub mod retention;
 pub mod run;
+pub mod schedules;
 pub mod snapshot;
 
 use std::cell::Cell;
@@ -139,6 +143,14 @@ impl Store {
     pub fn owner(&self) -> Oid {
         catalog::relation_owner(self.anchor())
             .unwrap_or_else(|| pg::raise(Failure::new(STALE, "pg_outlast was dropped")))
+    }
+
+    /// The role that a row belongs to. The OID in a row from another installation means nothing here.
+    pub fn owner_of(&self, row: &Row) -> Oid {
+        match row.get::<i64>("stamp") == self.stamp() {
+            true => row.get("owner"),
+            false => catalog::role_named(&row.get::<String>("owner_name")).unwrap_or(0),
+        }
     }
 
     /// A table of schema `outlast`.

@@ -1,13 +1,14 @@
 //! Deleting instances some time after they end.
 
-use outlast_roster::{NEVER, Position, Time};
+use outlast_roster::{Duty, NEVER, Position, SECOND, Time};
 
-use super::{Queue, Store, blobs, ending, inbox, instance, journal};
+use super::{Queue, Store, blobs, ending, inbox, instance, journal, keys};
 use crate::pg::lock::{self, Wait};
 use crate::pg::table::Scan;
-use crate::settings;
+use crate::{notices, settings};
 
 const BATCH: usize = 48;
+const SURVEY_AFTER: Time = 600 * SECOND;
 
 /// Deletes one batch, starting at `from`. Returns when the next is due.
 pub fn purge(store: &Store, from: &mut Position, now: Time) -> Time {
@@ -24,23 +25,28 @@ pub fn purge(store: &Store, from: &mut Position, now: Time) -> Time {
         if position.at + retention > now {
             return position.at + retention;
         }
-        // Whoever holds the lock is retrying the instance. If they give up, the next survey finds it again.
-        if lock::own_number(store.anchor(), position.id, Wait::No) {
-            delete(store, *position);
+        // One that is being forked or retried just now is left for the next survey.
+        if !(lock::own_number(store.anchor(), position.id, Wait::No) && delete(store, *position)) {
+            notices::duty(Duty::Survey, now + SURVEY_AFTER);
         }
         *from = position.next();
     }
     if oldest.len() == BATCH { now } else { NEVER }
 }
 
-fn delete(store: &Store, position: Position) {
+/// False if a transaction that is still open is retrying the instance.
+fn delete(store: &Store, position: Position) -> bool {
     let number = position.id;
     let Some(ended) = ending::find(store, number).filter(|ended| ended.ended_at == position.at) else {
-        return;
+        return true;
     };
-    ending::table(store).delete(&[ended.row]);
+    if ending::table(store).delete(&[ended.row]) == 0 {
+        return false;
+    }
     instance::table(store).delete_all(Scan::on(c"instance_pkey", &[&instance::id(number)]));
     journal::clear(store, number);
     blobs::clear(store, number);
     inbox::clear(store, number);
+    keys::clear_signals(store, number);
+    true
 }

@@ -11,7 +11,7 @@ use super::blobs::{self, Blobs};
 use super::cursor::{self, Cursor};
 use super::instance::{self, Instance, Parent};
 use super::launch::{Launch, Source};
-use super::{Store, definitions, ending, inbox, journal};
+use super::{Store, definitions, ending, inbox, journal, keys, queues};
 use crate::pg::lock::{self, Wait};
 use crate::pg::table::{RowId, Scan};
 use crate::pg::xact::{self, Fate};
@@ -28,7 +28,7 @@ pub struct Run<'a> {
     pub cursor: Cursor,
     pub state: State,
     pub now: Micros,
-    row: Option<RowId>,
+    row: RowId,
     ending: Option<Ending>,
     changed: bool,
     has_read_messages: bool,
@@ -71,48 +71,17 @@ impl<'a> Run<'a> {
         };
         let state = found.cursor.state.as_deref().map(State::decode).transpose()?.unwrap_or_default();
         let instance = instance::load_cached(store, number)?;
-        Ok(Locked::Running(Box::new(Run::new(store, instance, found.cursor, state, Some(found.row)))))
-    }
-
-    fn new(
-        store: &'a Store,
-        instance: Rc<Instance>,
-        cursor: Cursor,
-        state: State,
-        row: Option<RowId>,
-    ) -> Self {
-        Run {
+        Ok(Locked::Running(Box::new(Run {
             store,
             instance,
-            cursor,
+            cursor: found.cursor,
             state,
             now: process::now(),
-            row,
+            row: found.row,
             ending: None,
             changed: false,
             has_read_messages: false,
-        }
-    }
-
-    /// Gives an ended instance a cursor again, for `Event::RetryFailed`. `None` if it hasn't ended.
-    pub fn reopen(store: &'a Store, number: i64) -> Result<Option<Self>, Failure> {
-        // Looked at first, since the lock of a running instance must not be kept for a caller's transaction.
-        if ending::find(store, number).is_none() {
-            return Ok(None);
-        }
-        lock::own_number(store.anchor(), number, Wait::Yes);
-        let Some(ended) = ending::find(store, number) else { return Ok(None) };
-        let instance = Rc::new(instance::load(store, number)?);
-        if instance.stamp != store.stamp() {
-            return Err(Failure::new("55000", "the instance comes from another installation")
-                .with_hint("Run outlast.adopt()."));
-        }
-        let target = super::launch::target(instance.database.as_deref())?;
-        let mut cursor = Cursor::new(number, instance.owner.oid, target, None, process::now());
-        (cursor.records, cursor.started_at) = (ended.records, ended.started_at);
-        cursor.cancelled = ended.status == "cancelled";
-        ending::table(store).delete(&[ended.row]);
-        Ok(Some(Run::new(store, instance, cursor, State::decode(&ended.state)?, None)))
+        })))
     }
 
     pub fn with_machine<T>(&self, body: impl FnOnce(&Machine, &State) -> T) -> T {
@@ -142,8 +111,38 @@ impl<'a> Run<'a> {
     }
 
     pub fn apply(&mut self, event: Event) {
+        match (self.cursor.start_at, &event) {
+            (None, _) => {}
+            (Some(_), Event::Cancel { .. }) => {
+                self.cursor.start_at = None;
+                if self.state.is_ended() {
+                    self.apply(Event::RetryFailed);
+                }
+            }
+            // Paused before its start, it takes no slot in its queue, and its timeouts don't run.
+            (Some(_), Event::Pause | Event::Resume) => {
+                (self.cursor.paused, self.changed) = (event == Event::Pause, true);
+                if self.cursor.is_queued() {
+                    queues::notify(self.store, self.instance.number, None);
+                }
+                return;
+            }
+            // Signals are kept, and outcomes are stale.
+            (Some(_), _) => return,
+        }
         let commands = self.transition(event);
         self.carry_out(commands);
+    }
+
+    /// Starts a new instance, a retried one or a fork.
+    fn begin(&mut self) {
+        self.cursor.start_at = None;
+        self.cursor.started_at.get_or_insert(self.now);
+        self.apply(match (self.state.is_started(), self.state.is_ended()) {
+            (false, _) => Event::Start,
+            (true, true) => Event::RetryFailed,
+            (true, false) => Event::Resume,
+        });
     }
 
     pub fn fail_task(&mut self, task: TaskId, failure: Failure) {
@@ -157,7 +156,7 @@ impl<'a> Run<'a> {
         machine.apply(&mut self.state, event, self.now)
     }
 
-    pub fn carry_out(&mut self, commands: Vec<Command>) {
+    fn carry_out(&mut self, commands: Vec<Command>) {
         self.changed = true;
         for command in commands {
             if let Err((task, failure)) = self.perform(command) {
@@ -220,7 +219,7 @@ impl<'a> Run<'a> {
                 format!("child workflows are nested more than {MAX_CHILD_DEPTH} deep"),
             ));
         }
-        let definition = definitions::resolve(self.store, &parent.owner, name, parent.pinned)?;
+        let definition = definitions::resolve(self.store, parent.owner.oid, name, parent.pinned)?;
         let launch = Launch {
             label: Some(name.to_owned()),
             database: parent.database.clone(),
@@ -281,8 +280,8 @@ impl<'a> Run<'a> {
         if self.has_ended() {
             return;
         }
-        if !self.state.is_started() && self.cursor.start_at.is_some_and(|at| at <= self.now) {
-            self.apply(Event::Start);
+        if !self.cursor.paused && self.cursor.start_at.is_some_and(|at| at <= self.now) {
+            self.begin();
         }
         if self.state.next_wake().is_some_and(|at| at <= self.now) {
             self.apply(Event::Tick);
@@ -299,30 +298,28 @@ impl<'a> Run<'a> {
 
     pub fn save(mut self, handoff: Handoff) {
         let (store, now) = (self.store, self.now);
-        if self.state.is_started() {
-            self.cursor.started_at.get_or_insert(now);
-        }
         if let Some(ending) = self.ending.take() {
-            cursor::table(store).delete(self.row.as_slice());
+            self.cursor.started_at.get_or_insert(now);
+            cursor::table(store).delete(&[self.row]);
             return ending::write(store, &self.instance, &self.cursor, &self.state, ending, now);
         }
         let (cursor, state) = (&mut self.cursor, &self.state);
         let place = cursor.ready_at;
-        if state.is_started() {
+        if cursor.start_at.is_none() {
             let keeps_place =
                 |at: &Micros| handoff == Handoff::Keep || (handoff == Handoff::Offer && now - at < TURN);
             // Never earlier than before: an executor that dies gives the instance back at its old place.
             let ready_at = place.filter(keeps_place).unwrap_or(now.max(place.unwrap_or(now)));
             cursor.ready_at = (!state.sql_tasks().is_empty()).then_some(ready_at);
             cursor.wake_at = state.next_wake();
+            (cursor.paused, cursor.undoing) = (state.is_paused(), state.is_undoing());
         } else if self.changed {
             cursor.schedule_start(false, now);
         }
         if self.changed || cursor.ready_at != place {
-            (cursor.paused, cursor.undoing) = (state.is_paused(), state.is_undoing());
             cursor.attempts.retain(|attempt| state.is_live(attempt.task));
             cursor.state = Some(state.encode());
-            cursor.write(store, self.row, now);
+            cursor.write(store, Some(self.row), now);
         }
         cursor.announce(handoff != Handoff::Keep);
     }
@@ -330,10 +327,17 @@ impl<'a> Run<'a> {
 
 /// Drops the messages of an instance that will never read them.
 pub fn discard_messages(store: &Store, number: i64) {
-    if !instance::is_held(store, number) {
-        inbox::clear(store, number);
-        if ending::column(store, number, "status").as_deref() != Some("failed") {
-            blobs::clear_signals(store, number);
-        }
+    // Read before the look for a cursor: a retry takes no lock, and may commit new ones with it at any moment.
+    let (messages, signals) = (inbox::rows(store, number), blobs::signal_rows(store, number));
+    if instance::is_held(store, number) || cursor::find(store, number, false).is_some() {
+        return;
     }
+    store.table(c"inbox").delete(&messages);
+    if !instance::exists(store, number) {
+        keys::clear_signals(store, number);
+    } else if ending::column(store, number, "status").is_none_or(|status| status == "failed") {
+        // They wait for df.retry_failed.
+        return;
+    }
+    store.table(c"signal").delete(&signals);
 }

@@ -11,7 +11,8 @@ use crate::delivery::{self, Delivery, News};
 use crate::errand::{self, Errand};
 use crate::pg::xact::{self, Durability};
 use crate::pg::{guc, process, shmem};
-use crate::store::{Epoch, blobs, cursor, retention};
+use crate::store::queues::Admitter;
+use crate::store::{Epoch, blobs, cursor, keys, retention, schedules};
 use crate::{fault, settings};
 
 /// Errands served between looks at everything else.
@@ -24,7 +25,9 @@ struct Dispatcher {
     agenda: Agenda,
     turns: Turns,
     delivery: Delivery,
-    purged: Position,
+    admitter: Option<Admitter>,
+    /// How far instances, and the keys of submissions, have been purged.
+    purged: [Position; 2],
 }
 
 pub fn run(ticket: Ticket, database: Oid) -> Result<(), Failure> {
@@ -48,7 +51,8 @@ pub fn run(ticket: Ticket, database: Oid) -> Result<(), Failure> {
         agenda,
         turns: Turns::new(),
         delivery: Delivery::default(),
-        purged: Position::FIRST,
+        admitter: None,
+        purged: [Position::FIRST; 2],
     };
     fault::point("dispatcher.publish");
     shmem::roster(|roster| roster.publish(ticket, Some(epoch.0)));
@@ -188,8 +192,8 @@ impl Dispatcher {
             [Duty::Survey, Duty::Refusals, Duty::Schedules, Duty::Queues, Duty::Retention, Duty::Renames]
         {
             if self.agenda.is_due(duty, now) {
-                self.agenda.take(duty);
-                let outcome = self.perform(duty, now);
+                let announced = self.agenda.take(duty);
+                let outcome = self.perform(duty, announced, now);
                 self.agenda.add(duty, *outcome.as_ref().unwrap_or(&now));
                 self.settle(duty, outcome.map(drop), now)?;
             }
@@ -205,7 +209,7 @@ impl Dispatcher {
     }
 
     /// Returns when the duty is next due.
-    fn perform(&mut self, duty: Duty, now: Time) -> Result<Time, Failure> {
+    fn perform(&mut self, duty: Duty, announced: Time, now: Time) -> Result<Time, Failure> {
         let worker = &self.worker;
         match duty {
             Duty::Survey => {
@@ -225,7 +229,7 @@ impl Dispatcher {
                 ] {
                     self.agenda.add(duty, DAWN);
                 }
-                self.purged = Position::FIRST;
+                self.purged = [Position::FIRST; 2];
                 Ok(NEVER)
             }
             Duty::Refusals => Ok(if turns::refuse(worker)? { now + SECOND / 200 } else { NEVER }),
@@ -233,10 +237,33 @@ impl Dispatcher {
                 store.execute("SELECT outlast._follow_renames()", &[]);
                 Ok(NEVER)
             }),
+            Duty::Schedules => worker.transact(Durability::Local, |store| {
+                let next = schedules::run(store, now)?;
+                fault::point("dispatcher.tick");
+                Ok(next)
+            }),
+            Duty::Queues => {
+                // Taken out, since what it remembers is wrong if its turn rolls back.
+                let known = self.admitter.take().filter(|_| announced != DAWN);
+                // The first step's commit flushes this one too.
+                let (admitter, next) = worker.transact(Durability::Deferred, |store| {
+                    let mut admitter = known.unwrap_or_else(|| Admitter::start(store));
+                    let next = admitter.turn(store, announced, now);
+                    fault::point("dispatcher.admit");
+                    Ok((admitter, next))
+                })?;
+                self.admitter = Some(admitter);
+                Ok(next)
+            }
             Duty::Retention => {
                 let mut purged = self.purged;
-                let instances = worker
-                    .transact(Durability::Deferred, |store| Ok(retention::purge(store, &mut purged, now)))?;
+                let instances = worker.transact(Durability::Deferred, |store| {
+                    Ok(retention::purge(store, &mut purged[0], now).min(keys::purge(
+                        store,
+                        &mut purged[1],
+                        now,
+                    )))
+                })?;
                 self.purged = purged;
                 // Added first, so that trouble with responses doesn't keep instances from being purged.
                 self.agenda.add(duty, instances);

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::mem::take;
 
 use outlast_engine::Failure;
+use outlast_engine::schedule::CLOCK_CORRECTION;
 use outlast_roster::{
     DAWN, Duty, Job, Lane, Limits, MAX_DATABASES, MILLISECOND, NEVER, Oid, Process, Reason, SECOND, Ticket,
     Time,
@@ -43,11 +44,16 @@ pub fn main() -> Result<(), Failure> {
     let mut launcher = Launcher::default();
     // A predecessor may have died before a reload.
     adopt_settings();
+    let mut now = process::now();
     loop {
         if process::attend() {
             adopt_settings();
         }
-        let next = launcher.turn(process::now())?;
+        // Schedules that were planned by a clock far ahead must be planned again.
+        if std::mem::replace(&mut now, process::now()) - now > CLOCK_CORRECTION {
+            shmem::roster(|roster| roster.overflowed = true);
+        }
+        let next = launcher.turn(now)?;
         // A clock that is stepped forward brings timers due without waking anybody.
         let next = if next == NEVER { next } else { next.min(process::now() + SECOND) };
         process::wait(process::until(next), None);

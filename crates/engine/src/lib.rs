@@ -6,6 +6,7 @@ mod failure;
 mod http;
 mod machine;
 mod rows;
+pub mod schedule;
 pub mod simulate;
 pub mod template;
 mod value;

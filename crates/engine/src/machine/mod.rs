@@ -74,6 +74,8 @@ impl Machine<'_> {
     }
 
     /// Starts this instance, whose storage is empty, at `node` of another with the same graph.
+    ///
+    /// It is paused, so that nothing is sent before the host lets it go with [`Event::Resume`].
     pub fn fork(
         &self,
         source: &State,
@@ -84,7 +86,7 @@ impl Machine<'_> {
     ) -> Result<(State, Vec<Command>), Failure> {
         let source = fork::Source { state: source, heap: Heap::new(source_storage, 0), records };
         // Stored values keep their keys in the copy, so new ids must lie above the source's.
-        let mut state = State { last_id: source.state.last_id, ..State::default() };
+        let mut state = State { last_id: source.state.last_id, paused_at: Some(now), ..State::default() };
         let commands = Run::new(*self, &mut state, now).fork(&source, node)?;
         Ok((state, commands))
     }

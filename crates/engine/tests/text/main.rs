@@ -4,6 +4,7 @@ mod checks;
 mod cron;
 mod fuzz;
 mod http;
+mod schedule;
 mod server;
 mod sql;
 mod values;

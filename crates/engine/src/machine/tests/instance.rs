@@ -100,7 +100,13 @@ impl Instance {
         (fork.context.seed, fork.now) = ([8; 16], self.now);
         let (state, commands) =
             fork.machine().fork(&self.state, &self.storage.memory, &self.records, node, self.now)?;
+        assert!(
+            commands
+                .iter()
+                .all(|command| matches!(command, Command::Record(_) | Command::Reopened | Command::End(_)))
+        );
         fork.accept(&state, &commands);
+        fork.apply(Event::Resume);
         Ok(fork)
     }
 

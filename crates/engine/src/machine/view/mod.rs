@@ -6,4 +6,4 @@ mod waiting;
 
 pub use executions::{Execution, executions};
 pub use nodes::{NodeView, nodes};
-pub use waiting::{Progress, Wait, progress, waits};
+pub use waiting::{Progress, Wait, progress, signal_waits, waits};

@@ -34,6 +34,13 @@ pub fn waits(graph: &Graph, state: &State) -> Vec<Wait> {
     active.filter_map(|(id, thread)| wait(graph, state, *id, thread)).collect()
 }
 
+/// How many branches are waiting for this signal.
+pub fn signal_waits(graph: &Graph, state: &State, signal: &str) -> usize {
+    let wants =
+        |wait: &&Wait| matches!(&graph.node(wait.node).kind, Kind::Signal { name, .. } if name == signal);
+    waits(graph, state).iter().filter(|wait| wait.kind == "signal").filter(wants).count()
+}
+
 fn wait(graph: &Graph, state: &State, id: ThreadId, thread: &Thread) -> Option<Wait> {
     let node = thread.position()?;
     let (kind, detail) = describe(&graph.get(node)?.kind);

@@ -1,0 +1,99 @@
+//! `df.test`: running a workflow inside the caller's transaction, in virtual time.
+
+use outlast_engine::simulate::{self, Host, Simulation};
+use outlast_engine::{Context, Ending, Failure, Micros, Value};
+use outlast_graph::Graph;
+
+use super::{builders, inspect};
+use crate::pg::function::RowSet;
+use crate::pg::{self, Call, Reply, Timestamp, catalog, guc, process, statement, xact};
+use crate::store::definitions::{self, Workflow};
+use crate::store::{Store, launch};
+use crate::{export, settings};
+
+export!(df_test);
+
+struct Caller<'a>(&'a Store);
+
+impl Host for Caller<'_> {
+    fn sql(&mut self, statement: &str) -> Result<Value, Failure> {
+        match xact::nested(|| statement::run_inline(statement, settings::max_result_bytes())) {
+            Ok(rows) => Ok(Value::Rows(rows)),
+            // The caller's cancel or timeout ends the test. As a step's failure, it could be caught or retried.
+            Err(failure) if super::is_interrupt(&failure) => pg::raise(failure),
+            Err(failure) => {
+                Err(Failure { message: format!("SQL execution failed: {}", failure.message), ..failure })
+            }
+        }
+    }
+
+    fn definition(&mut self, name: &str) -> Result<Graph, Failure> {
+        let definition = definitions::resolve(self.0, catalog::current_user(), name, None)?;
+        Ok(Graph::clone(&*definitions::graph(self.0, definition)?))
+    }
+
+    fn standard_conforming_strings(&self) -> bool {
+        guc::standard_conforming_strings()
+    }
+}
+
+fn df_test(call: &Call) -> Result<Reply, Failure> {
+    let (store, text) = (Store::open()?, builders::step(call, 0, "graph"));
+    let mut host = Caller(&store);
+    let graph = match Workflow::find(&store, &text).filter(Workflow::is_defined) {
+        Some(workflow) => host.definition(&workflow.name)?,
+        None => Graph::parse(&text)?,
+    };
+    let input: Option<serde_json::Value> = call.optional(1);
+    input.as_ref().map(|input| launch::payload("input", input)).transpose()?;
+    let context = Context {
+        instance_id: "00000000".into(),
+        label: None,
+        // Children are found only as they are reached, and share the context.
+        variables: launch::capture_all(catalog::current_user()),
+        input,
+        seed: process::random(),
+        max_result_bytes: settings::max_result_bytes(),
+    };
+    let [mocks, signals] = [2, 3].map(|index| call.optional::<serde_json::Value>(index).unwrap_or_default());
+    let start = process::now();
+    let simulation = simulate::run(&graph, &context, &mocks, &signals, start, &mut host)?;
+    call.rows(|rows| {
+        for (sequence, record) in (1..).zip(&simulation.records) {
+            inspect::add_record(rows, &graph, sequence, record);
+        }
+        add_ending(rows, &simulation, start);
+        Ok(())
+    })
+}
+
+/// A last row of type `df.history_entry`, for the workflow as a whole.
+fn add_ending(rows: &RowSet, simulation: &Simulation, start: Micros) {
+    let (status, result, failure) = match &simulation.ending {
+        Some(Ending::Completed(value)) => ("completed", Some(value.to_json()), None),
+        Some(Ending::Failed(failure)) => ("failed", None, Some(failure)),
+        Some(Ending::Cancelled { .. }) => ("cancelled", None, None),
+        None => ("running", None, None),
+    };
+    let none = None::<String>;
+    rows.add(&[
+        &(simulation.records.len() as i64 + 1),
+        &none,
+        &"WORKFLOW",
+        &none,
+        &none,
+        &1,
+        &false,
+        &status,
+        &Timestamp(start),
+        &Timestamp(simulation.ended_at),
+        &none,
+        &result,
+        &failure.map(|failure| &failure.sqlstate),
+        &failure.map(|failure| &failure.message),
+        &failure.and_then(|failure| failure.detail.as_ref()),
+        &failure.and_then(|failure| failure.hint.as_ref()),
+        &false,
+        &none,
+    ]);
+}

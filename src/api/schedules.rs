@@ -1,0 +1,116 @@
+//! Creating and steering schedules.
+
+use outlast_engine::schedule::{self, CatchUp, Timing};
+use outlast_engine::{Failure, Micros};
+
+use super::{control, invalid};
+use crate::export;
+use crate::pg::{Call, Interval, Reply, Timestamp, process, xact};
+use crate::store::schedules::{self, Schedule};
+use crate::store::{Store, definitions, launch};
+
+export!(df_schedule, df_unschedule, df_pause_schedule, df_resume_schedule, df_run_schedule);
+
+/// The length of a schedule that is given as an interval.
+fn period(store: &Store, text: &str) -> Result<Option<Micros>, Failure> {
+    const FIXED: &str = "
+        SELECT i FROM CAST($1 AS interval) AS i WHERE date_trunc('month', i) = '0'";
+    if schedule::is_cron(text) {
+        return Ok(None);
+    }
+    let hint = "Give cron, such as '0 3 * * *' or '@monthly', or an interval, such as '5 seconds'.";
+    match xact::nested(|| Ok(store.value::<Interval>(FIXED, &[&text]))) {
+        Ok(Some(period)) => Ok(Some(period.0)),
+        Ok(None) => Err(invalid("a schedule's interval cannot count months or years").with_hint(hint)),
+        Err(failure) if super::is_interrupt(&failure) => Err(failure),
+        Err(_) => Err(invalid(format!("invalid schedule '{text}'")).with_hint(hint)),
+    }
+}
+
+fn df_schedule(call: &Call) -> Result<Reply, Failure> {
+    let [name, cron, workflow, timezone, overlap] =
+        [(0, "name"), (1, "cron"), (2, "workflow"), (3, "timezone"), (4, "overlap")]
+            .map(|(index, name)| call.required::<String>(index, name));
+    let catch_up = call.optional::<String>(5).unwrap_or_else(|| "none".into());
+    let input = call.required(6, "input");
+    launch::payload("input", &input)?;
+    CatchUp::parse(&catch_up)?;
+    if !["skip", "queue", "allow"].contains(&overlap.as_str()) {
+        return Err(
+            invalid(format!("invalid overlap \"{overlap}\"")).with_hint("Use 'skip', 'queue' or 'allow'.")
+        );
+    }
+    // An interval has no use for the zone, but a wrong one is still a slip.
+    Timing::cron("@daily", &timezone)?;
+    xact::require_writable(c"df.schedule()");
+    let store = Store::open()?;
+    store.execute("SELECT outlast._require_name('schedule', $1)", &[&name]);
+    let (period, caller) = (period(&store, &cron)?, control::submitter(None)?);
+
+    let old = loop {
+        Schedule::reserve(&store, &name, &caller);
+        if let Some(old) = schedules::lock(&store, &name)? {
+            break old;
+        }
+    };
+    definitions::resolve(&store, old.owner.oid, &workflow, None)?;
+    // So that a deployment can repeat the call without losing or shifting a tick.
+    let keeps_time = old.cron == cron && old.timezone == timezone;
+    let mut schedule = Schedule { workflow, input, cron, period, timezone, overlap, catch_up, ..old };
+    let next = schedule.timing()?.after(process::now());
+    if next.is_none() {
+        return Err(invalid(format!("schedule '{}' has no tick in the future", schedule.cron)));
+    }
+    if !keeps_time && !schedule.is_paused {
+        schedule.next_run_at = next;
+    }
+    schedule.save(&store);
+    call.reply(schedule.next_run_at.map(Timestamp))
+}
+
+fn lock(call: &Call) -> Result<(Store, String, Option<Schedule>), Failure> {
+    xact::require_writable(c"a change to a schedule");
+    let (store, name) = (Store::open()?, call.required::<String>(0, "name"));
+    let schedule = schedules::lock(&store, &name)?;
+    Ok((store, name, schedule))
+}
+
+fn change<T>(
+    call: &Call,
+    edit: impl FnOnce(&Store, &mut Schedule) -> Result<T, Failure>,
+) -> Result<T, Failure> {
+    let (store, name, schedule) = lock(call)?;
+    let mut schedule =
+        schedule.ok_or_else(|| Failure::new("42704", format!("schedule \"{name}\" does not exist")))?;
+    let value = edit(&store, &mut schedule)?;
+    schedule.save(&store);
+    Ok(value)
+}
+
+fn df_unschedule(call: &Call) -> Result<Reply, Failure> {
+    let (store, name, schedule) = lock(call)?;
+    if schedule.is_some() {
+        schedules::remove(&store, &name);
+    }
+    call.reply(schedule.is_some())
+}
+
+fn df_pause_schedule(call: &Call) -> Result<Reply, Failure> {
+    change(call, |_, schedule| {
+        (schedule.is_paused, schedule.next_run_at) = (true, None);
+        call.void()
+    })
+}
+
+fn df_resume_schedule(call: &Call) -> Result<Reply, Failure> {
+    change(call, |_, schedule| {
+        if std::mem::take(&mut schedule.is_paused) {
+            schedule.next_run_at = schedule.timing()?.after(process::now());
+        }
+        call.reply(schedule.next_run_at.map(Timestamp))
+    })
+}
+
+fn df_run_schedule(call: &Call) -> Result<Reply, Failure> {
+    change(call, |store, schedule| call.reply(schedule.start(store, process::now())?))
+}

@@ -1,0 +1,80 @@
+//! Sending signals.
+
+use outlast_engine::{Failure, view};
+
+use super::{invalid, submit};
+use crate::errand::{self, Errand};
+use crate::pg::{Call, Reply, catalog, xact};
+use crate::store::definitions::{Privilege, Workflow};
+use crate::store::snapshot::{self, Snapshot};
+use crate::store::{Store, blobs, cursor, instance, keys, launch};
+use crate::{export, settings};
+
+export!(df_signal, df_send);
+
+/// The instance, if it is the caller's or the caller may signal its workflow.
+fn recipient(store: &Store, id: &str, signal_name: &str) -> Result<i64, Failure> {
+    if id.is_empty() {
+        return Err(invalid("Instance id cannot be empty"));
+    }
+    if signal_name.is_empty() {
+        return Err(invalid("Signal name cannot be empty"));
+    }
+    instance::require_visible(store, id).or_else(|hidden| {
+        let (me, Some(number)) = (catalog::current_user(), instance::number(id)) else { return Err(hidden) };
+        let allows = |workflow: Workflow| workflow.allows(store, me, Privilege::Signal);
+        let is_allowed = match instance::definition(store, number) {
+            Some(definition) => Workflow::of(store, definition).is_some_and(allows),
+            // df.find still gives the id of an instance that has been purged.
+            None => keys::of_instance(store, number).is_some_and(|submission| {
+                submission.owner == me || Workflow::find(store, &submission.workflow).is_some_and(allows)
+            }),
+        };
+        if is_allowed { Ok(number) } else { Err(hidden) }
+    })
+}
+
+fn df_signal(call: &Call) -> Result<Reply, Failure> {
+    let (id, name): (String, String) = (call.required(0, "instance_id"), call.required(1, "signal_name"));
+    let text: String = call.required(2, "signal_data");
+    let data = serde_json::from_str(&text).unwrap_or(serde_json::Value::String(text));
+    let store = Store::open()?;
+    let instance = recipient(&store, &id, &name)?;
+    xact::require_writable(c"df.signal()");
+    match cursor::find(&store, instance, false) {
+        None => {}
+        // An instance that only this transaction can see can't get its signal any earlier than the commit.
+        Some(found) if settings::signals_are_immediate() && !found.is_own => {
+            launch::payload("signal data", &data)?;
+            let errand = Errand::Signal { epoch: store.epoch().0, instance, name, data };
+            errand::ask::<()>(catalog::current_database(), &errand)?;
+        }
+        Some(_) => blobs::add_signal(&store, instance, &name, &data)?,
+    }
+    call.reply("OK")
+}
+
+fn df_send(call: &Call) -> Result<Reply, Failure> {
+    let (id, name): (String, String) = (call.required(0, "id"), call.required(1, "signal_name"));
+    let (data, key) = (call.optional(2).unwrap_or_default(), submit::key(call, 3, "dedupe_key")?);
+    let store = Store::open()?;
+    let number = recipient(&store, &id, &name)?;
+    xact::require_writable(c"df.send()");
+
+    // A cancelled instance is finished, unless an undo may yet wait for the signal.
+    let is_open = |snapshot: &Snapshot| {
+        let is_cancelled = || snapshot::status(&store, number).as_deref() == Some("cancelled");
+        snapshot.cursor.is_some() && (snapshot.state.is_undoing() || !is_cancelled())
+    };
+    let Some(snapshot) = Snapshot::take(&store, number)?.filter(is_open) else {
+        let is_repeat = key.is_some_and(|key| keys::has_seen_signal(&store, number, &key));
+        return call.reply(if is_repeat { "duplicate" } else { "finished" });
+    };
+    if key.is_some_and(|key| !keys::claim_signal(&store, number, &key)) {
+        return call.reply("duplicate");
+    }
+    let is_awaited = view::signal_waits(&snapshot.instance.graph, &snapshot.state, &name)
+        > blobs::pending_signals(&store, number, &name);
+    blobs::add_signal(&store, number, &name, &data)?;
+    call.reply(if is_awaited { "delivered" } else { "buffered" })
+}

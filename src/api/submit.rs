@@ -1,0 +1,78 @@
+//! Starting a named workflow, and finding its instance again.
+
+use outlast_engine::Failure;
+use sha2::{Digest, Sha256};
+
+use super::{control, invalid};
+use crate::export;
+use crate::pg::{Call, Jsonb, Reply, Timestamp, catalog, xact};
+use crate::store::definitions::{self, Privilege, Workflow};
+use crate::store::launch::{Launch, Source};
+use crate::store::queues::{self, Placement};
+use crate::store::{Store, instance, keys};
+
+export!(df_submit, df_find);
+
+/// Longer than any real key, and short enough for an index entry.
+const MAX_KEY_BYTES: usize = 1000;
+
+/// An argument that is a key, if it isn't NULL.
+pub fn key(call: &Call, index: usize, name: &str) -> Result<Option<String>, Failure> {
+    match call.optional::<String>(index) {
+        Some(key) if key.is_empty() => Err(invalid(format!("{name} cannot be empty"))),
+        Some(key) if key.len() > MAX_KEY_BYTES => {
+            Err(Failure::new("54000", format!("{name} is longer than {MAX_KEY_BYTES} bytes")))
+        }
+        key => Ok(key),
+    }
+}
+
+fn placement(store: &Store, call: &Call) -> Result<Option<Placement>, Failure> {
+    let (priority, partition) = (call.optional(4).unwrap_or(0), key(call, 6, "partition_key")?);
+    match call.optional::<String>(3) {
+        Some(queue) => {
+            queues::require(store, &queue).map(|()| Some(Placement { queue, partition, priority }))
+        }
+        None if priority == 0 && partition.is_none() => Ok(None),
+        None => Err(invalid("priority and partition_key need a queue")),
+    }
+}
+
+fn df_submit(call: &Call) -> Result<Reply, Failure> {
+    let (name, key): (String, _) = (call.required(0, "name"), key(call, 2, "key")?);
+    let run_at = call.optional::<Timestamp>(5).map(|time| time.0);
+    if run_at == Some(i64::MAX) {
+        return Err(Failure::new("22008", "run_at is out of range"));
+    }
+    xact::require_writable(c"df.submit()");
+    let (store, owner) = (Store::open()?, control::submitter(None)?);
+    let definition = definitions::resolve(&store, owner.oid, &name, None)?;
+    let launch = Launch {
+        input: Some(call.required(1, "input")),
+        label: call.optional(7),
+        placement: placement(&store, call)?,
+        key,
+        run_at,
+        ..Launch::new(&store, owner, Source::Definition(definition))
+    };
+    if let Some(key) = &launch.key {
+        let hash = Sha256::digest(call.required::<Jsonb>(1, "input").0);
+        if let Some(existing) = keys::claim(&store, &name, key, &hash, &launch)? {
+            return call.reply(instance::id(existing));
+        }
+    }
+    launch.write(&store)?;
+    call.reply(launch.id())
+}
+
+fn df_find(call: &Call) -> Result<Reply, Failure> {
+    let (name, key): (String, String) = (call.required(0, "name"), call.required(1, "key"));
+    let (store, me) = (Store::open()?, catalog::current_user());
+    let workflow = Workflow::require(&store, &name)?;
+    let sees_all = workflow.allows(&store, me, Privilege::Find);
+    if !sees_all && !workflow.allows(&store, me, Privilege::Submit) {
+        return Err(workflow.denied());
+    }
+    let found = keys::find(&store, &name, &key).filter(|found| sees_all || found.owner == me);
+    call.reply(found.map(|found| instance::id(found.instance)))
+}

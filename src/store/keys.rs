@@ -1,0 +1,132 @@
+//! The keys that make `df.submit` and `df.send` safe to repeat.
+
+use outlast_engine::{Failure, Micros};
+use outlast_roster::{Duty, NEVER, Position, SECOND, Time};
+
+use super::launch::Launch;
+use super::{Queue, Store, cursor};
+use crate::pg::table::{Row, Scan, Table};
+use crate::pg::{Oid, Timestamp, process};
+use crate::{notices, settings};
+
+const BATCH: usize = 256;
+/// The key of a running instance is looked at again after this long.
+const REPRIEVE: Time = 3600 * SECOND;
+
+pub struct Submission {
+    pub instance: i64,
+    pub owner: Oid,
+    pub workflow: String,
+    created_at: Micros,
+    input_hash: Vec<u8>,
+}
+
+fn table(store: &Store) -> Table {
+    store.table(c"submission")
+}
+
+fn read(store: &Store, scan: Scan) -> Option<Submission> {
+    table(store).first(scan, |row: &Row| Submission {
+        instance: row.get("instance"),
+        owner: store.owner_of(row),
+        workflow: row.get("workflow"),
+        created_at: row.get::<Timestamp>("created_at").0,
+        input_hash: row.get("input_hash"),
+    })
+}
+
+impl Submission {
+    /// A key lasts for its retention, and besides for as long as its instance runs.
+    fn is_live(&self, store: &Store) -> bool {
+        self.created_at + settings::key_retention() > process::now()
+            || cursor::find(store, self.instance, false).is_some()
+    }
+}
+
+pub fn find(store: &Store, workflow: &str, key: &str) -> Option<Submission> {
+    read(store, Scan::on(c"submission_pkey", &[&workflow, &key])).filter(|found| found.is_live(store))
+}
+
+pub fn of_instance(store: &Store, instance: i64) -> Option<Submission> {
+    read(store, Scan::on(c"submission_instance", &[&instance]))
+}
+
+/// Gives the key to `launch`, or returns the instance that has it. Waits for a transaction that is claiming it.
+pub fn claim(
+    store: &Store,
+    workflow: &str,
+    key: &str,
+    input_hash: &[u8],
+    launch: &Launch,
+) -> Result<Option<i64>, Failure> {
+    const INSERT: &str = "
+        INSERT INTO outlast.submission
+            (instance, stamp, created_at, filed_at, owner, owner_name, workflow, key, input_hash)
+        VALUES ($1, $2, $3, $3, $4, $5, $6, $7, $8) ON CONFLICT DO NOTHING";
+    loop {
+        process::check_interrupts();
+        match read(store, Scan::on(c"submission_pkey", &[&workflow, &key])) {
+            Some(found) if !found.is_live(store) => {
+                store.execute("DELETE FROM outlast.submission WHERE instance = $1", &[&found.instance]);
+            }
+            Some(found) if found.input_hash == input_hash => return Ok(Some(found.instance)),
+            Some(_) => {
+                let message = format!("key \"{key}\" of workflow \"{workflow}\" was used with other input");
+                return Err(Failure::new("23505", message).with_hint("Give the same input, or a new key."));
+            }
+            None => {}
+        }
+        let (now, owner) = (Timestamp(process::now()), &launch.owner);
+        let (number, stamp) = (launch.number, store.stamp());
+        if store
+            .execute(INSERT, &[&number, &stamp, &now, &owner.oid, &owner.name, &workflow, &key, &input_hash])
+            == 1
+        {
+            notices::duty(Duty::Retention, now.0 + settings::key_retention());
+            return Ok(None);
+        }
+    }
+}
+
+/// Forgets one batch of keys, starting at `from`. Returns when the next is due.
+pub fn purge(store: &Store, from: &mut Position, now: Time) -> Time {
+    const FORGET: &str = "
+        DELETE FROM outlast.submission
+        WHERE ctid = (SELECT ctid FROM outlast.submission WHERE instance = $1 FOR UPDATE SKIP LOCKED)";
+    const KEEP: &str = "
+        UPDATE outlast.submission SET filed_at = $2
+        WHERE ctid = (SELECT ctid FROM outlast.submission WHERE instance = $1 FOR UPDATE SKIP LOCKED)";
+    let queue = Queue {
+        table: table(store),
+        index: c"submission_expiry",
+        prefix: &[&store.stamp()],
+        time: "filed_at",
+    };
+    let (oldest, retention) = (queue.read(*from, BATCH), settings::key_retention());
+    for position in &oldest {
+        if position.at + retention > now {
+            return position.at + retention;
+        }
+        match cursor::find(store, position.id, false) {
+            Some(_) => store.execute(KEEP, &[&position.id, &Timestamp(now + REPRIEVE)]),
+            None => store.execute(FORGET, &[&position.id]),
+        };
+        *from = position.next();
+    }
+    // One more look finds the keys that were just kept.
+    if oldest.is_empty() { NEVER } else { now }
+}
+
+pub fn has_seen_signal(store: &Store, instance: i64, key: &str) -> bool {
+    store.table(c"signal_key").first(Scan::on(c"signal_key_pkey", &[&instance, &key]), |_| ()).is_some()
+}
+
+/// Returns false if the key has been seen. Waits for a transaction that is claiming it.
+pub fn claim_signal(store: &Store, instance: i64, key: &str) -> bool {
+    store.execute("INSERT INTO outlast.signal_key VALUES ($1, $2) ON CONFLICT DO NOTHING", &[&instance, &key])
+        == 1
+}
+
+pub fn clear_signals(store: &Store, instance: i64) {
+    store.table(c"signal_key").delete_all(Scan::on(c"signal_key_pkey", &[&instance]));
+}

@@ -1,0 +1,115 @@
+//! Table `admission`: where each instance stands in its queue. Only the dispatcher writes it.
+
+use outlast_engine::Micros;
+
+use super::Placement;
+use crate::pg::table::{Row, RowId, Scan, Table};
+use crate::pg::{Timestamp, ToDatum};
+use crate::store::Store;
+
+/// Sorts as the line does: higher priority first, then earlier, then the lower number.
+pub type Place = Vec<u8>;
+
+#[derive(Clone)]
+pub enum Standing {
+    Ready(Place),
+    /// Out of the line while its partition is full, so that it isn't passed over again and again.
+    Parked(Place),
+    Admitted(Micros),
+    Paused,
+}
+
+pub struct Entry {
+    pub instance: i64,
+    pub queue: String,
+    pub partition: Option<String>,
+    pub standing: Standing,
+    row: Option<RowId>,
+}
+
+pub fn place(priority: i32, since: Micros, instance: i64) -> Place {
+    let rank = (i64::from(i32::MAX) - i64::from(priority)) as u32;
+    [&rank.to_be_bytes()[..], &since.max(0).to_be_bytes(), &instance.to_be_bytes()].concat()
+}
+
+fn table(store: &Store) -> Table {
+    store.table(c"admission")
+}
+
+fn first(store: &Store, scan: Scan) -> Option<Entry> {
+    table(store).first(scan.live(true), |row: &Row| {
+        let place = |column| row.get::<Option<Place>>(column);
+        let admitted = row.get::<Option<Timestamp>>("admitted_at").map(|time| Standing::Admitted(time.0));
+        let standing =
+            place("ready").map(Standing::Ready).or(place("parked").map(Standing::Parked)).or(admitted);
+        Entry {
+            instance: row.get("instance"),
+            queue: row.get("queue"),
+            partition: row.get("partition_key"),
+            standing: standing.unwrap_or(Standing::Paused),
+            row: Some(row.id()),
+        }
+    })
+}
+
+pub fn find(store: &Store, instance: i64) -> Option<Entry> {
+    first(store, Scan::on(c"admission_pkey", &[&instance]))
+}
+
+pub fn head(store: &Store, queue: &str, floor: &Place) -> Option<Entry> {
+    first(store, Scan::on(c"admission_ready", &[&store.stamp(), &queue]).at_least(floor))
+}
+
+pub fn first_parked(store: &Store, queue: &str, partition: &str) -> Option<Entry> {
+    first(store, Scan::on(c"admission_parked", &[&queue, &partition]))
+}
+
+/// Counts the admitted instances of a queue or of one of its partitions, but no further than `limit`.
+pub fn admitted(store: &Store, queue: &str, partition: Option<&str>, limit: usize) -> usize {
+    let key: [&dyn ToDatum; 2] = [&queue, &partition];
+    let scan = Scan::on(c"admission_admitted", &key[..1 + usize::from(partition.is_some())]);
+    table(store).collect(scan.backward().live(true), limit, |_| ()).len()
+}
+
+/// The queues that have a line, with one index probe for each.
+pub fn queues(store: &Store) -> Vec<String> {
+    const NEXT: &str = "
+        SELECT queue FROM outlast.admission WHERE stamp = $1 AND ready IS NOT NULL AND queue > $2
+        ORDER BY queue LIMIT 1";
+    let after = |name: &String| store.value(NEXT, &[&store.stamp(), name]);
+    std::iter::successors(after(&String::new()), after).collect()
+}
+
+impl Entry {
+    pub fn new(instance: i64, placement: Placement) -> Self {
+        let Placement { queue, partition, .. } = placement;
+        Self { instance, queue, partition, standing: Standing::Paused, row: None }
+    }
+
+    pub fn save(&mut self, store: &Store, standing: Standing) {
+        let (ready, parked, admitted_at) = match &standing {
+            Standing::Ready(place) => (Some(place), None, None),
+            Standing::Parked(place) => (None, Some(place), None),
+            Standing::Admitted(at) => (None, None, Some(Timestamp(*at))),
+            Standing::Paused => (None, None, None),
+        };
+        let values: [(&str, &dyn ToDatum); 7] = [
+            ("instance", &self.instance),
+            ("stamp", &store.stamp()),
+            ("queue", &self.queue),
+            ("partition_key", &self.partition),
+            ("ready", &ready),
+            ("parked", &parked),
+            ("admitted_at", &admitted_at),
+        ];
+        self.row = Some(match self.row {
+            Some(row) => table(store).update(row, &values),
+            None => table(store).insert(&values),
+        });
+        self.standing = standing;
+    }
+
+    pub fn remove(&self, store: &Store) {
+        table(store).delete(self.row.as_slice());
+    }
+}

@@ -1,0 +1,76 @@
+//! Queues: limits on how many instances run at once, and how fast they start.
+//!
+//! A queued instance has a cursor that starts at `NEVER`. Whoever brings an instance to a queue, or ends one,
+//! only inserts a notice. The dispatcher reads the notices, keeps the line, and admits by setting that time.
+
+mod admitter;
+mod line;
+mod rate;
+
+use outlast_engine::{Failure, Micros};
+use outlast_roster::Duty;
+use serde::{Deserialize, Serialize};
+
+pub use self::admitter::Admitter;
+use super::Store;
+use crate::notices;
+use crate::pg::table::Scan;
+use crate::pg::{Interval, Timestamp, process};
+
+/// Each schedule whose runs must not overlap has a queue of one, under this prefix and its own name.
+pub const SCHEDULE_PREFIX: &str = "schedule:";
+
+/// Where an instance waits its turn.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Placement {
+    pub queue: String,
+    pub partition: Option<String>,
+    pub priority: i32,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Limits {
+    concurrency: Option<usize>,
+    partition_concurrency: Option<usize>,
+    /// So many starts in so long.
+    rate: Option<(i64, Micros)>,
+    is_paused: bool,
+}
+
+fn stored_limits(store: &Store, queue: &str) -> Option<Limits> {
+    store.table(c"queue").first(Scan::on(c"queue_pkey", &[&queue]), |row| {
+        let count = |column| row.get::<Option<i32>>(column);
+        Limits {
+            concurrency: count("concurrency").map(|limit| limit as usize),
+            partition_concurrency: count("partition_concurrency").map(|limit| limit as usize),
+            rate: count("rate_limit").map(|limit| (limit.into(), row.get::<Interval>("rate_period").0)),
+            is_paused: row.get("paused"),
+        }
+    })
+}
+
+/// A queue that has been dropped holds nothing back.
+fn limits(store: &Store, queue: &str) -> Limits {
+    if queue.starts_with(SCHEDULE_PREFIX) {
+        return Limits { concurrency: Some(1), ..Limits::default() };
+    }
+    stored_limits(store, queue).unwrap_or_default()
+}
+
+pub fn require(store: &Store, queue: &str) -> Result<(), Failure> {
+    stored_limits(store, queue).map(drop).ok_or_else(|| {
+        Failure::new("42704", format!("queue \"{queue}\" does not exist"))
+            .with_hint("Create it with df.create_queue.")
+    })
+}
+
+/// Has the dispatcher see where a queued instance stands, once this commits and `not_before` has come.
+pub fn notify(store: &Store, instance: i64, not_before: Option<Micros>) {
+    let at = process::now().max(not_before.unwrap_or(Micros::MIN));
+    store.table(c"queue_notice").insert(&[
+        ("instance", &instance),
+        ("stamp", &store.stamp()),
+        ("due_at", &Timestamp(at)),
+    ]);
+    notices::duty(Duty::Queues, at);
+}

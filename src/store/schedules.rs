@@ -1,0 +1,228 @@
+//! Schedules. A tick's instance and the move to the next tick are one transaction.
+
+use outlast_engine::schedule::{self, CLOCK_CORRECTION, CatchUp, Timing};
+use outlast_engine::{Failure, Micros};
+use outlast_roster::{Duty, MILLISECOND, NEVER, Time};
+
+use super::launch::{self, Launch, Source};
+use super::queues::{Placement, SCHEDULE_PREFIX};
+use super::{Owner, Store, cursor, definitions};
+use crate::notices;
+use crate::pg::error::{self, Level};
+use crate::pg::{Interval, Timestamp, catalog, process, spi, xact};
+
+/// Each start is a subtransaction, and more than 64 of those slow every snapshot in the cluster.
+const BATCH: usize = 48;
+/// How soon to look again at a schedule that somebody's open transaction is changing.
+const LOCKED_PAUSE: Time = 250 * MILLISECOND;
+
+pub struct Schedule {
+    pub name: String,
+    pub owner: Owner,
+    pub workflow: String,
+    pub input: serde_json::Value,
+    pub cron: String,
+    pub period: Option<Micros>,
+    pub timezone: String,
+    pub overlap: String,
+    pub catch_up: String,
+    pub is_paused: bool,
+    pub next_run_at: Option<Micros>,
+    pub history: History,
+}
+
+#[derive(Default)]
+pub struct History {
+    last_run_at: Option<Micros>,
+    last_instance: Option<i64>,
+    last_error: Option<String>,
+    skipped: i64,
+}
+
+fn read(row: &spi::Row) -> Schedule {
+    let time = |column| row.get::<Option<Timestamp>>(column).map(|time| time.0);
+    Schedule {
+        name: row.get("name"),
+        owner: Owner { oid: row.get::<Option<u32>>("role_id").unwrap_or(0), name: row.get("owner_name") },
+        workflow: row.get("workflow"),
+        input: row.get("input"),
+        cron: row.get("cron"),
+        period: row.get::<Option<Interval>>("period").map(|period| period.0),
+        timezone: row.get("timezone"),
+        overlap: row.get("overlap"),
+        catch_up: row.get("catch_up"),
+        is_paused: row.get("paused"),
+        next_run_at: time("next_run_at"),
+        history: History {
+            last_run_at: time("last_run_at"),
+            last_instance: row.get("last_instance"),
+            last_error: row.get("last_error"),
+            skipped: row.get("skipped"),
+        },
+    }
+}
+
+/// Waits for whoever is changing the schedule. Raises if it is another role's.
+pub fn lock(store: &Store, name: &str) -> Result<Option<Schedule>, Failure> {
+    const LOCK: &str = "
+        SELECT *, outlast._role(stamp, owner, owner_name)::oid AS role_id FROM outlast.schedule
+        WHERE name = $1 FOR UPDATE";
+    match store.query(LOCK, &[&name], read).pop() {
+        Some(found) if !catalog::has_privileges_of(found.owner.oid) => {
+            Err(Failure::new("42501", format!("must be owner of schedule \"{name}\"")))
+        }
+        found => Ok(found),
+    }
+}
+
+pub fn remove(store: &Store, name: &str) {
+    store.execute("DELETE FROM outlast.schedule WHERE name = $1", &[&name]);
+}
+
+impl Schedule {
+    pub fn timing(&self) -> Result<Timing, Failure> {
+        self.period.map_or_else(|| Timing::cron(&self.cron, &self.timezone), Timing::every)
+    }
+
+    /// Takes the name, unless a schedule has it. `save` fills the row in.
+    pub fn reserve(store: &Store, name: &str, owner: &Owner) {
+        const INSERT: &str = "
+            INSERT INTO outlast.schedule
+                (name, stamp, owner, owner_name, workflow, input, cron, timezone, overlap, catch_up, paused,
+                 planned_at, skipped)
+            VALUES ($1, $2, $3, $4, '', '{}', '', '', '', '', false, now(), 0) ON CONFLICT DO NOTHING";
+        store.execute(INSERT, &[&name, &store.stamp(), &owner.oid, &owner.name]);
+    }
+
+    /// Writes what a caller can change. The row must be locked.
+    pub fn save(&self, store: &Store) {
+        const UPDATE: &str = "
+            UPDATE outlast.schedule
+            SET workflow = $2, input = $3, cron = $4, period = $5, timezone = $6, overlap = $7, catch_up = $8,
+                paused = $9
+            WHERE name = $1";
+        let Self { name, workflow, input, cron, period, timezone, overlap, catch_up, is_paused, .. } = self;
+        let period = period.map(Interval);
+        store
+            .execute(UPDATE, &[name, workflow, input, cron, &period, timezone, overlap, catch_up, is_paused]);
+        self.save_progress(store);
+        if let Some(at) = self.next_run_at {
+            notices::duty(Duty::Schedules, at);
+        }
+    }
+
+    fn save_progress(&self, store: &Store) {
+        const UPDATE: &str = "
+            UPDATE outlast.schedule
+            SET next_run_at = $2, planned_at = clock_timestamp(), last_run_at = $3, last_instance = $4,
+                last_error = $5, skipped = $6
+            WHERE name = $1";
+        let History { last_run_at, last_instance, last_error, skipped } = &self.history;
+        let (next, last) = (self.next_run_at.map(Timestamp), last_run_at.map(Timestamp));
+        store.execute(UPDATE, &[&self.name, &next, &last, last_instance, last_error, skipped]);
+    }
+
+    /// Starts the workflow as the schedule's owner, whose rights are checked anew.
+    pub fn start(&mut self, store: &Store, tick: Micros) -> Result<String, Failure> {
+        launch::admit(self.owner.oid, catalog::current_database())?;
+        if !catalog::may_use_schema(self.owner.oid, "df") {
+            return Err(Failure::new("42501", "permission denied for schema df"));
+        }
+        let definition = definitions::resolve(store, self.owner.oid, &self.workflow, None)?;
+        let mut variables = launch::capture(self.owner.oid, &*definitions::graph(store, definition)?);
+        variables.insert("sys_scheduled_at".into(), schedule::tick_name(tick));
+        let queue = format!("{SCHEDULE_PREFIX}{}", self.name);
+        let launch = Launch {
+            label: Some(self.name.clone()),
+            input: Some(self.input.clone()),
+            variables: Some(variables),
+            key: Some(schedule::tick_name(tick)),
+            // Also under `skip`, so that catching up, running now and repairs can't overlap either.
+            placement: (self.overlap != "allow").then_some(Placement { queue, partition: None, priority: 0 }),
+            ..Launch::new(store, self.owner.clone(), Source::Definition(definition))
+        };
+        launch.write(store)?;
+        let skipped = self.history.skipped;
+        let (last_run_at, last_instance) = (Some(process::now()), Some(launch.number));
+        self.history = History { last_run_at, last_instance, last_error: None, skipped };
+        Ok(launch.id())
+    }
+
+    /// A tick from before the last run began is being caught up on, and overlapped nothing.
+    fn must_skip(&self, store: &Store, tick: Micros) -> bool {
+        let is_running = |instance| cursor::find(store, instance, false).is_some();
+        self.overlap == "skip"
+            && self.history.last_run_at.is_some_and(|at| at <= tick)
+            && self.history.last_instance.is_some_and(is_running)
+    }
+
+    /// Returns how many ticks it dealt with.
+    fn advance(
+        &mut self,
+        store: &Store,
+        timing: &Timing,
+        now: Micros,
+        limit: usize,
+    ) -> Result<usize, Failure> {
+        let Some(owed) = self.next_run_at.filter(|owed| *owed <= now) else {
+            // Planned by a clock that was far ahead.
+            self.next_run_at = timing.after(now);
+            return Ok(0);
+        };
+        let due = timing.due(owed, now, CatchUp::parse(&self.catch_up)?, limit);
+        self.next_run_at = due.next;
+        for tick in &due.ticks {
+            if self.must_skip(store, *tick) {
+                self.history.skipped += 1;
+            } else if let Err(failure) = xact::nested(|| self.start(store, *tick)) {
+                self.note_failure(failure, now)?;
+            }
+        }
+        Ok(due.ticks.len())
+    }
+
+    /// What is the server's trouble, and not the schedule's, leaves the tick owed.
+    fn note_failure(&mut self, failure: Failure, now: Micros) -> Result<(), Failure> {
+        if ["40", "53", "57", "58"].iter().any(|class| failure.sqlstate.starts_with(class)) {
+            return Err(failure);
+        }
+        if self.history.last_error.as_ref() != Some(&failure.message) {
+            let message = format!("schedule \"{}\" could not start: {}", self.name, failure.message);
+            error::report(Level::Warning, &Failure::new(&failure.sqlstate, message));
+        }
+        (self.history.last_run_at, self.history.last_error) = (Some(now), Some(failure.message));
+        Ok(())
+    }
+}
+
+/// Starts one batch of ticks. Returns when the next is due.
+pub fn run(store: &Store, now: Time) -> Result<Time, Failure> {
+    // The one that was served longest ago goes first, so that a long catch-up doesn't keep the others waiting.
+    const DUE: &str = "
+        SELECT *, owner AS role_id FROM outlast.schedule
+        WHERE stamp = $1 AND next_run_at <= $2 ORDER BY planned_at LIMIT 1 FOR UPDATE SKIP LOCKED";
+    const MISPLANNED: &str = "
+        SELECT *, owner AS role_id FROM outlast.schedule
+        WHERE stamp = $1 AND next_run_at IS NOT NULL AND planned_at > $2 LIMIT 1 FOR UPDATE SKIP LOCKED";
+    const NEXT: &str = "SELECT min(next_run_at) FROM outlast.schedule WHERE stamp = $1 AND next_run_at > $2";
+    let first = |sql, time| store.query(sql, &[&store.stamp(), &Timestamp(time)], read).pop();
+    let mut budget = BATCH;
+    while let Some(mut schedule) = first(DUE, now).or_else(|| first(MISPLANNED, now + CLOCK_CORRECTION)) {
+        let ticks = match schedule.timing() {
+            Ok(timing) => schedule.advance(store, &timing, now, budget)?,
+            Err(failure) => {
+                schedule.next_run_at = None;
+                schedule.note_failure(failure, now).map(|()| 0)?
+            }
+        };
+        schedule.save_progress(store);
+        budget = budget.saturating_sub(ticks.max(1));
+        if budget == 0 {
+            return Ok(now);
+        }
+    }
+    let after =
+        |time| store.value::<Timestamp>(NEXT, &[&store.stamp(), &Timestamp(time)]).map_or(NEVER, |at| at.0);
+    let earliest = after(Time::MIN);
+    Ok(if earliest > now { earliest } else { after(now).min(now + LOCKED_PAUSE) })
+}
