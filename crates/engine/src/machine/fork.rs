@@ -7,7 +7,6 @@ use outlast_graph::{Graph, Kind, NodeId};
 
 use super::codec;
 use super::heap::{Datum, Heap};
-use super::plan::bound_name;
 use super::protocol::Command;
 use super::record::{Record, RecordOutcome};
 use super::run::Run;
@@ -216,7 +215,7 @@ impl Run<'_> {
                 graph.parent(*node).filter(ends)
             });
             for node in ended_with {
-                if let Some(name) = bound_name(graph, node)
+                if let Some(name) = graph.node(node).bound_name()
                     && let Some(owner) = past.owner(graph, node, &path)
                 {
                     latest.insert((owner, name), record);

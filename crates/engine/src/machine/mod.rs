@@ -68,7 +68,8 @@ impl Machine<'_> {
             return Err(Failure::new("55000", "the SQL step is no longer waiting to run"));
         };
         let heap = Heap::new(self.storage, state.last_id);
-        let scope = Visible { state, heap: &heap, context: self.context, thread };
+        let scope =
+            Visible { plan: plan::Plan::of(self.graph), state, heap: &heap, context: self.context, thread };
         let statement = template::sql(query, &scope, standard_conforming_strings);
         if heap.is_damaged() { Err(codec::damaged()) } else { statement }
     }

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use outlast_graph::NodeId;
 
 use super::heap::{Datum, Heap};
-use super::plan::bound_name;
+use super::plan::Plan;
 use super::protocol::Context;
 use super::run::Run;
 use super::state::State;
@@ -16,6 +16,7 @@ const ERROR: &str = "error";
 
 /// What a thread's templates can refer to.
 pub struct Visible<'a> {
+    pub plan: &'a Plan,
     pub state: &'a State,
     pub heap: &'a Heap<'a>,
     pub context: &'a Context,
@@ -32,6 +33,10 @@ impl template::Scope for Visible<'_> {
             None if name == "input" => self.context.input.clone().map(|input| Rc::new(Value::Json(input))),
             None => None,
         }
+    }
+
+    fn declares(&self, name: &str) -> bool {
+        self.plan.declares(name)
     }
 
     fn variable(&self, name: &str) -> Option<&str> {
@@ -52,12 +57,12 @@ fn handled_error(thread: &Thread) -> Option<&Datum> {
 
 impl Run<'_> {
     pub fn visible(&self, thread: ThreadId) -> Visible<'_> {
-        Visible { state: self.state, heap: &self.heap, context: self.context, thread }
+        Visible { plan: self.plan, state: self.state, heap: &self.heap, context: self.context, thread }
     }
 
     /// Binds a node's name, if it has one that something can still read.
     pub fn bind(&mut self, id: ThreadId, node: NodeId, result: &Datum) {
-        if let Some(name) = bound_name(self.graph, node)
+        if let Some(name) = self.graph.node(node).bound_name()
             && self.plan.is_needed(name, self.graph.subtree_end(node))
         {
             self.thread_mut(id).names.insert(name.to_owned(), result.clone());

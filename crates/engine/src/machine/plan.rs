@@ -1,6 +1,6 @@
 //! What the machine works out once for each graph, so that no step has to look at the whole of it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use outlast_graph::{Condition, Graph, Kind, NodeId};
@@ -35,11 +35,17 @@ struct Uses {
 pub struct Plan {
     facts: Vec<Facts>,
     uses: HashMap<String, Uses>,
+    declared: HashSet<String>,
 }
 
 impl Plan {
     pub fn of(graph: &Graph) -> &Self {
-        graph.derived(|graph| Self { facts: facts(graph), uses: uses(graph) })
+        graph.derived(|graph| Self { facts: facts(graph), uses: uses(graph), declared: declared(graph) })
+    }
+
+    /// Whether anything in the workflow could bind the name.
+    pub fn declares(&self, name: &str) -> bool {
+        self.declared.contains(name)
     }
 
     pub fn facts(&self, node: NodeId) -> Facts {
@@ -60,11 +66,13 @@ impl Plan {
     }
 }
 
-/// The name that a node binds when it succeeds.
-pub fn bound_name(graph: &Graph, id: NodeId) -> Option<&str> {
-    let node = graph.node(id);
-    let never = matches!(node.kind, Kind::Sleep(_) | Kind::WaitSchedule { .. } | Kind::Break { .. });
-    node.name.as_deref().filter(|_| !never)
+fn declared(graph: &Graph) -> HashSet<String> {
+    let items = graph.kinds().filter_map(|kind| match kind {
+        Kind::ForEach(each) => Some(each.item.as_str()),
+        _ => None,
+    });
+    let results = graph.ids().filter_map(|id| graph.node(id).name.as_deref());
+    results.chain(items).chain(["input", "error", "undo"]).map(str::to_owned).collect()
 }
 
 fn facts(graph: &Graph) -> Vec<Facts> {
@@ -118,7 +126,7 @@ fn uses(graph: &Graph) -> HashMap<String, Uses> {
             uses.readers.push(id);
             uses.needed_until = uses.needed_until.max(until);
         }
-        open_binders.extend(bound_name(graph, id).map(|name| (id, name)));
+        open_binders.extend(graph.node(id).bound_name().map(|name| (id, name)));
         if matches!(graph.node(id).kind, Kind::Loop { .. }) {
             loops.push(id);
         }

@@ -4,7 +4,6 @@ use outlast_graph::{Kind, NodeId};
 use serde_json::json;
 
 use super::heap::Key;
-use super::plan::bound_name;
 use super::run::Run;
 use super::thread::{Data, Exit, Frame, Names, Role, Thread, ThreadId, Undoable, Undoing};
 use super::undo_log::{Entry, Scope, Status, Why};
@@ -65,7 +64,7 @@ impl Run<'_> {
         let is_new = |(name, datum): &(String, _)| step.names.get(name) != Some(datum);
         let mut outputs: Names = names.clone().into_iter().filter(is_new).collect();
         if let Some(Exit::Value(result)) = exit {
-            names.extend(bound_name(self.graph, node).map(|name| (name.to_owned(), result.clone())));
+            names.extend(self.graph.node(node).bound_name().map(|name| (name.to_owned(), result.clone())));
             if !self.plan.facts(node).unread {
                 outputs.insert(String::new(), result.clone());
             }
