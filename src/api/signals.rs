@@ -37,7 +37,7 @@ fn recipient(store: &Store, id: &str, signal_name: &str) -> Result<i64, Failure>
 fn df_signal(call: &Call) -> Result<Reply, Failure> {
     let (id, name): (String, String) = (call.required(0, "instance_id"), call.required(1, "signal_name"));
     let text: String = call.required(2, "signal_data");
-    let data = serde_json::from_str(&text).unwrap_or(serde_json::Value::String(text));
+    let data = outlast_engine::json::parse(&text).unwrap_or(serde_json::Value::String(text));
     let store = Store::open()?;
     let instance = recipient(&store, &id, &name)?;
     xact::require_writable(c"df.signal()");

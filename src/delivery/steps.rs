@@ -47,7 +47,12 @@ pub fn enqueue_step(
     };
     message::check_body_size(body.map_or(0, Vec::len))?;
     outlast_http::check_headers(&headers).map_err(invalid)?;
-    let lane = url::Target::parse(&call.url).map_err(invalid)?.lane();
+    // Callers of pg_durable match on this phrase in lower case, and those of pg_net on libcurl's.
+    let reword = |failure: Failure| Failure {
+        message: failure.message.replace("Unsupported URL", "unsupported URL"),
+        ..failure
+    };
+    let lane = url::Target::parse(&call.url).map_err(invalid).map_err(reword)?.lane();
     let head = Message {
         method: call.method.clone(),
         url: call.url.clone(),

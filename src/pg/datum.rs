@@ -174,11 +174,7 @@ fn length(datum: Datum) -> i64 {
 }
 
 fn jsonb(text: &str) -> Datum {
-    // jsonb can't hold NUL. Splitting at escaped backslashes leaves only real escapes to replace.
-    let storable: Option<Vec<String>> = text
-        .contains("\\u0000")
-        .then(|| text.split("\\\\").map(|part| part.replace("\\u0000", "\u{fffd}")).collect());
-    let source = text::palloc_lossy(storable.map(|parts| parts.join("\\\\")).as_deref().unwrap_or(text));
+    let source = text::palloc_lossy(&outlast_engine::json::storable(text));
     // SAFETY: jsonb_in takes a C string, and raises if it isn't JSON.
     unsafe { pg_sys::OidInputFunctionCall(pg_sys::F_JSONB_IN.into(), source, pg_sys::InvalidOid, -1) }
 }
@@ -196,8 +192,11 @@ fn jsonb_text(datum: Datum) -> String {
 }
 
 fn json(text: &str) -> serde_json::Value {
-    serde_json::from_str(text).unwrap_or_else(|error| {
-        raise(Failure::new("54001", format!("JSON value is nested too deeply: {error}")))
+    outlast_engine::json::parse(text).unwrap_or_else(|error| {
+        raise(match error.is_data() {
+            true => Failure::new("22023", format!("JSON value is not supported: {error}")),
+            false => Failure::new("54001", format!("JSON value is nested too deeply: {error}")),
+        })
     })
 }
 

@@ -25,21 +25,12 @@ unsafe extern "C-unwind" {
 thread_local! {
     /// Parse trees and plans, which must outlive a statement's own commits.
     static TREES: Cell<pg_sys::MemoryContext> = const { Cell::new(null_mut()) };
-    static INITIAL_ROLE: Cell<pg_sys::Oid> = const { Cell::new(pg_sys::InvalidOid) };
-}
-
-/// The role that the session began with, which `ALTER ROLE … SET role` may have changed.
-pub(super) fn initial_role() -> pg_sys::Oid {
-    INITIAL_ROLE.get()
 }
 
 /// Readies an executor that has just connected.
 pub fn prepare() {
     // SAFETY: the context lasts as long as the process.
-    unsafe {
-        TREES.set(memory::create(pg_sys::TopMemoryContext));
-        INITIAL_ROLE.set(pg_sys::GetCurrentRoleId());
-    }
+    TREES.set(unsafe { memory::create(pg_sys::TopMemoryContext) });
 }
 
 /// Tells transactions apart, so that a statement that committed by itself can be noticed.
@@ -60,23 +51,28 @@ pub fn run_step(sql: &str, limit: usize) -> Result<Rows, Failure> {
     let source = text::encode(sql)?;
     process::report_activity(Some(&source));
     // SAFETY: the previous step's portal, the last user of the context, was dropped with its transaction.
-    // The timer calls have nothing to drop.
     unsafe {
         pg_sys::MemoryContextReset(TREES.get());
-        let timeout = pg_sys::StatementTimeout;
-        if timeout > 0 {
-            pg_sys::ffi::pg_guard_ffi_boundary(|| enable_timeout_after(STATEMENT_TIMEOUT, timeout));
-        }
+        set_timer(pg_sys::StatementTimeout);
         let outcome = catch(|| {
             let rows = run(&source, limit, TREES.get(), true)?;
             super::session::finish_step();
             Ok(rows)
         });
-        if timeout > 0 {
-            pg_sys::ffi::pg_guard_ffi_boundary(|| disable_timeout(STATEMENT_TIMEOUT, false));
-        }
+        set_timer(0);
         pg_sys::CurrentMemoryContext = pg_sys::CurTransactionContext;
         outcome
+    }
+}
+
+/// Starts `statement_timeout` afresh, or with 0 stops it.
+fn set_timer(milliseconds: c_int) {
+    // SAFETY: the calls have nothing to drop, and stopping a timer that isn't running does nothing.
+    unsafe {
+        pg_sys::ffi::pg_guard_ffi_boundary(|| match milliseconds {
+            0 => disable_timeout(STATEMENT_TIMEOUT, false),
+            _ => enable_timeout_after(STATEMENT_TIMEOUT, milliseconds),
+        });
     }
 }
 
@@ -142,6 +138,9 @@ unsafe fn run(
         let (mut last, mut changed) = (Collector::new(limit).rows, false);
         for (index, statement) in statements.enumerate() {
             process::check_interrupts();
+            if top_level && index > 0 {
+                set_timer(pg_sys::StatementTimeout);
+            }
             pg_sys::CurrentMemoryContext = trees;
             let plan = plan(source, statement, top_level && count == 1);
             last = execute(source, plan, (index + 1 == count).then_some(limit), top_level)?;
@@ -267,12 +266,14 @@ fn write_position() -> (bool, u64) {
     (super::xact::has_written(), unsafe { pg_sys::XactLastCommitEnd })
 }
 
-/// A function in FROM is run to its end, into a temporary file, before its first row is returned.
+/// A function in FROM is run to its end, into a temporary file, before its first row is returned. This
+/// finds plans in which nothing else could want such a file: no subquery, and only built-in functions.
 unsafe fn is_bare_function_scan(statements: *mut pg_sys::List) -> bool {
     // SAFETY: the caller passes planned statements.
     unsafe {
-        let mut trees =
-            members::<pg_sys::PlannedStmt>(statements).filter_map(|statement| (*statement).planTree.as_ref());
+        let mut trees = members::<pg_sys::PlannedStmt>(statements)
+            .filter(|statement| (**statement).subplans.is_null() && (**statement).invalItems.is_null())
+            .filter_map(|statement| (*statement).planTree.as_ref());
         trees.any(|tree| tree.type_ == NodeTag::T_FunctionScan && tree.qual.is_null())
     }
 }

@@ -1,5 +1,6 @@
 //! An executor: connected as one role, it runs that role's SQL steps.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use outlast_engine::{Event, Failure, Micros, Report, Value};
@@ -53,10 +54,16 @@ struct Executor {
     ticket: Ticket,
     lane: LaneKey,
     home: Box<dyn Home>,
+    /// The role has lost a right since this process connected, so a new one must run its steps.
+    is_outdated: Cell<bool>,
 }
 
 pub fn run(ticket: Ticket, lane: LaneKey) -> Result<(), Failure> {
     statement::prepare();
+    xact::engine(Durability::Deferred, || {
+        session::begin();
+        Ok(())
+    })?;
     guc::pin(c"df.in_workflow", c"true");
     fault::point("executor.capture");
     let (home, epoch): (Box<dyn Home>, _) = match lane.home == lane.target {
@@ -70,7 +77,7 @@ pub fn run(ticket: Ticket, lane: LaneKey) -> Result<(), Failure> {
     fault::point("executor.publish");
     shmem::roster(|roster| roster.publish(ticket, epoch.map(|epoch| epoch.0)));
     fault::point("executor.loop");
-    Executor { ticket, lane, home }.work()
+    Executor { ticket, lane, home, is_outdated: Cell::new(false) }.work()
 }
 
 /// The extension is gone, and the lane's work with it. A new epoch's offer lowers the floor, and survives.
@@ -109,6 +116,9 @@ impl Executor {
                 troubles = if self.visit(from)? { 0 } else { troubles + 1 };
                 if troubles > 0 {
                     pause_after_trouble(troubles);
+                }
+                if self.is_outdated.get() {
+                    return Ok(());
                 }
                 process::report_statistics();
                 worked_at = process::now();
@@ -213,6 +223,11 @@ impl Executor {
     ) -> Result<Verdict, Failure> {
         let durability = if settings::is_pipelined() { Durability::Deferred } else { Durability::Configured };
         xact::run(durability, || {
+            if session::is_outdated() {
+                self.is_outdated.set(true);
+                *stage = Stage::Unwanted;
+                return Err(Failure::new("57014", "the step needs a new session"));
+            }
             let transaction = statement::transaction_number();
             process::begin_step(step.token);
             fault::point("executor.execute");

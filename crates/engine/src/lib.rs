@@ -4,6 +4,7 @@ pub mod check;
 pub mod cron;
 mod failure;
 mod http;
+pub mod json;
 mod machine;
 mod rows;
 pub mod schedule;

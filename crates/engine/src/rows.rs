@@ -78,7 +78,7 @@ impl Rows {
             self.columns.iter().enumerate().map(|(at, column)| (column.name.clone(), at)).collect();
         let key = |(at, column): (usize, &Column)| {
             let mut key = column.name.clone();
-            while *taken.entry(key.clone()).or_insert(at) != at {
+            while crate::json::is_reserved(&key) || *taken.entry(key.clone()).or_insert(at) != at {
                 key = format!("{key}_{}", at + 1);
             }
             key

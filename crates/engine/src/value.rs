@@ -69,9 +69,8 @@ pub(crate) fn first_cell(rows: &[Json]) -> Option<&Json> {
     rows.first()?.as_object()?.values().next()
 }
 
-/// `None` also for JSON that nests too deeply to handle without risk to the stack.
 pub(crate) fn parse_json(text: &str) -> Option<Json> {
-    serde_json::from_str(text).ok()
+    crate::json::parse(text).ok()
 }
 
 fn is_truthy(json: &Json) -> bool {

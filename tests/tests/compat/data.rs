@@ -255,3 +255,23 @@ fn json_that_jsonb_cannot_hold_breaks_no_view() {
         }
     }
 }
+
+#[test]
+fn keys_that_the_json_library_reserves_are_not_interpreted() {
+    let db = role("reserved_keys");
+    let column = r#"'SELECT 1 AS "$serde_json::private::Number"'"#;
+    assert_eq!(
+        v(
+            &db,
+            format!(
+                "({column} & 'SELECT 2' |=> 'j') ~> df.sleep_for('1 ms') ~> 'SELECT $j.0.row_count AS v'"
+            )
+        ),
+        1
+    );
+    let text = r#"{"\u0024serde_json::private::RawValue": "{\"a\": 1}"}"#;
+    let id = db.start("df.wait_for_signal('s')");
+    assert_eq!(db.error(format!("SELECT df.send('{id}', 's', '{text}')")).code, "22023");
+    db.execute(format!("SELECT df.signal('{id}', 's', '{text}')"));
+    assert_eq!(db.result(&id)["data"], text);
+}

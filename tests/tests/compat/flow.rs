@@ -27,7 +27,7 @@ fn if_rows_tests_a_named_sql_result() {
     assert_eq!(v(&db, format!("'SELECT 1 WHERE false' |=> 'r' ~> {test}")), 2);
     assert_fails(&db, test, "42704", "not found");
     assert_fails(&db, format!("df.sleep(0) |=> 'r' ~> {test}"), "42704", "not found");
-    assert_fails(&db, format!("'SELECT 1' & 'SELECT 2' |=> 'r' ~> {test}"), "42809", "is not a SQL result");
+    assert_fails(&db, format!("'SELECT 1' & 'SELECT 2' |=> 'r' ~> {test}"), "42804", "is not a SQL result");
 }
 
 #[test]

@@ -82,9 +82,10 @@ fn the_result_limit_does_not_restrict_a_functions_own_temporary_files() {
         "CREATE FUNCTION report(OUT v bigint) LANGUAGE plpgsql AS $$ BEGIN
              WITH wide AS MATERIALIZED (SELECT repeat('x', 1000) || n FROM generate_series(1, 80000) AS n)
              SELECT count(*) INTO v FROM wide;
-         END $$",
+         END $$;
+         CREATE FUNCTION reports(OUT v bigint) RETURNS SETOF bigint LANGUAGE plpgsql AS 'BEGIN v := report(); RETURN NEXT; END'",
     );
-    assert_eq!(v(&db, "'SELECT * FROM report()'"), 80000);
+    assert_eq!(v(&db, "'SELECT * FROM reports()'"), 80000);
     assert_eq!(v(&db, "'SELECT report() AS v FROM generate_series(1, 1)'"), 80000);
 }
 

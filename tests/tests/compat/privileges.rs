@@ -113,7 +113,24 @@ fn every_internal_function_is_closed_or_known_to_be_harmless() {
         r"SELECT DISTINCT proname FROM pg_proc WHERE pronamespace = 'outlast'::regnamespace
           AND has_function_privilege(oid, 'EXECUTE') AND (prolang = 13 OR prosecdef) ORDER BY 1",
     );
-    assert_eq!(open, ["TBD"]);
+    assert_eq!(
+        open,
+        [
+            "_health_workers",
+            "_is_superuser",
+            "_json",
+            "_lane",
+            "_me",
+            "_nodes",
+            "_require_preload",
+            "_stamp",
+            "_validate_endpoint",
+            "_waits",
+            "_workers",
+            "_workflow_metrics",
+            "health"
+        ]
+    );
     let writable =
         "SELECT relname FROM pg_class WHERE relnamespace IN ('outlast'::regnamespace, 'df'::regnamespace)
         AND has_table_privilege(oid, 'INSERT, UPDATE, DELETE, TRUNCATE, TRIGGER, REFERENCES')";
@@ -170,6 +187,20 @@ fn a_role_that_is_no_longer_a_superuser_has_no_executor_that_still_is() {
     administer("ALTER ROLE deposed NOSUPERUSER");
     db.execute(format!("SELECT df.signal('{id}', 'go')"));
     db.wait_for(format!("SELECT error->>'sqlstate' FROM df.runs WHERE id = '{id}'"), "42501");
+}
+
+#[test]
+fn a_default_role_is_given_up_with_its_membership() {
+    let db = role("member");
+    administer("CREATE ROLE team; GRANT team TO member; ALTER ROLE member SET role = team");
+    let who = "'SELECT current_user AS v'";
+    let id = db.start(format!(
+        "{who} |=> 'before' ~> df.wait_for_signal('go') ~> 'SELECT $before || current_user AS v'"
+    ));
+    wait_for_wait(&db, &id, "signal");
+    administer("REVOKE team FROM member");
+    db.execute(format!("SELECT df.signal('{id}', 'go')"));
+    assert_eq!(db.result(&id)["rows"][0]["v"], "teammember");
 }
 
 #[test]

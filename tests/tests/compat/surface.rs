@@ -153,7 +153,11 @@ fn graph_text_is_pg_durables_and_can_be_written_by_hand() {
     let db = role("by_hand");
     let text = r#"{"node_type":"THEN","left_node":{"node_type":"SQL","query":"SELECT 7","result_name":"n"},"right_node":{"node_type":"SLEEP","query":"0"}}"#;
     assert_eq!(db.value("SELECT 'SELECT 7' |=> 'n' ~> df.sleep(0)"), text);
-    assert_eq!(db.value("SELECT 'c' ?> 'a'"), r#"{"_partial_if":true,"condition":"c","then_branch":"a"}"#);
+    let [c, a] = ["c", "a"].map(|step| db.value(format!("SELECT df.sql('{step}')")));
+    assert_eq!(
+        db.json("SELECT 'c' ?> 'a'"),
+        serde_json::json!({"_partial_if": true, "condition": c, "then_branch": a})
+    );
     // As jsonb it has another order and spacing.
     assert_eq!(db.run(format!(r#"('{text}'::jsonb || '{{"unknown": 1}}')::text"#))["slept"], true);
     assert_eq!(db.error(r#"SELECT df.start('{"node_type":"SQL"}')"#).code, "23514");

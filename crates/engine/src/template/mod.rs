@@ -49,7 +49,7 @@ pub fn sql(text: &str, scope: &dyn Scope, standard_conforming_strings: bool) -> 
 
 /// A JSON template, such as the input of `df.call`.
 pub fn json(text: &str, scope: &dyn Scope) -> Result<Json, Failure> {
-    serde_json::from_str(&json::render(text, &Resolver::new(scope))?).map_err(|error| {
+    crate::json::parse(&json::render(text, &Resolver::new(scope))?).map_err(|error| {
         Failure::new("22P02", "the template is not valid JSON after substitution")
             .with_detail(format!("The fault is at line {}, column {}.", error.line(), error.column()))
             .with_hint("Check that every $name in it is bound before this step.")

@@ -111,7 +111,12 @@ impl<'a> Resolver<'a> {
         let found = match &*value {
             _ if reference.all_rows && reference.path.is_empty() => return table(value, reference).map(Some),
             Value::Rows(rows) => self.in_rows(rows, reference),
-            Value::Json(json) => self.in_json(json, reference, 0),
+            Value::Json(json) => match json_rows(json).filter(|_| reference.path.is_empty()) {
+                Some(rows) => {
+                    first_cell(rows).ok_or(Miss::NoRows).and_then(|cell| self.in_json(cell, reference, 0))
+                }
+                None => self.in_json(json, reference, 0),
+            },
         };
         match found {
             Ok(datum) if reference.all_rows => {
@@ -161,9 +166,6 @@ impl<'a> Resolver<'a> {
                 (_, None) => json.get(segment),
             }
             .ok_or(Miss::NoField(at))?;
-        }
-        if let Some(rows) = json_rows(json).filter(|_| reference.path.is_empty()) {
-            json = first_cell(rows).ok_or(Miss::NoRows)?;
         }
         if json.is_null() { Err(Miss::Null) } else { Ok(Datum::Json(json.clone())) }
     }

@@ -76,3 +76,23 @@ fn stored_encodings_do_not_change() {
     assert_eq!(serde_json::to_string(&stored).unwrap(), text);
     assert_eq!(serde_json::from_str::<(Failure, Value, Value)>(text).unwrap(), stored);
 }
+
+#[test]
+fn only_what_jsonb_cannot_hold_is_changed_for_it() {
+    use outlast_engine::json::storable;
+    let kept = r#"{"1e999999\"": [-1.5e+10, 1e131071, 1e-16383, "\\u0000", false, "é\\"]}"#;
+    assert_eq!(storable(kept), kept);
+    assert_eq!(
+        storable(r#"[1e131072,-0.1E-16383,1e99999999999,"\\\u0000"]"#),
+        "[\"1e131072\",\"-0.1E-16383\",\"1e99999999999\",\"\\\\\u{fffd}\"]"
+    );
+}
+
+proptest::proptest! {
+    #[test]
+    fn any_text_can_be_scanned_as_json(text in r#"["\\$:eE1é🦀.{-]{0,12}"#) {
+        let _ = outlast_engine::json::storable(&text);
+        let plain = serde_json::from_str::<serde_json::Value>(&text);
+        assert_eq!(outlast_engine::json::parse(&text).ok(), plain.ok());
+    }
+}

@@ -59,7 +59,12 @@ pub fn nodes(graph: &Graph, instance_id: &str, state: &State, records: &[Record]
             repeated_bytes +=
                 record.result().map_or(0, Value::size) + record.failure().map_or(0, |f| f.message.len());
         }
-        let view = view(id, instance_id, run, shown, &around);
+        let mut view = view(id, instance_id, run, shown, &around);
+        if id == NodeId::ROOT && run.is_some() {
+            // A loop at the root is itself in the execution that its latest pass is.
+            view.status_details =
+                Some(json!({ "execution_id": format!("{instance_id}::{}", state.passes()) }));
+        }
         let children = graph.children(id);
         let mut inner = around;
         if matches!(view.inferred_status, "completed" | "failed") {
