@@ -6,21 +6,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use outlast_testkit::http::{Reply, Server};
 use outlast_testkit::{Builder, Cluster, Session, literal, wait_for, wait_until};
 
-/// What each batch must leave, once each, in its own database and in the other.
-const EFFECTS: [&str; 13] = [
-    "first",
-    "left",
-    "right",
-    "last",
-    "retried",
-    "timed out",
-    "done",
-    "undone",
-    "caught",
-    "item 1",
-    "item 2",
-    "item 3",
-    "signalled",
+/// What each batch must leave in its own database, a line for each kind of work. A fork repeats "mended".
+const EFFECTS: &[&[&str]] = &[
+    &["first", "left", "right", "last"],
+    &["retried"],
+    &["timed out"],
+    &["done", "undone", "caught"],
+    &["item 1", "item 2", "item 3"],
+    &["called", "returned"],
+    &["intact", "mended", "mended"],
+    &["signalled"],
+    &["keyed"],
+    &["enter a", "leave a", "enter b", "leave b", "enter c", "leave c"],
 ];
 const REMOTE_EFFECTS: [&str; 2] = ["there", "there again"];
 
@@ -45,7 +42,9 @@ impl Workload {
         let session = cluster.connect();
         session.execute("CREATE DATABASE other");
         for database in ["postgres", "other"] {
-            cluster.connect_to(database).execute("CREATE TABLE effects (batch int, tag text)");
+            cluster.connect_to(database).execute(
+                "CREATE TABLE effects (batch int, tag text, at timestamptz DEFAULT clock_timestamp())",
+            );
         }
         session.execute(include_str!("workload.sql"));
         let server =
@@ -115,11 +114,18 @@ impl Workload {
             batches.iter().flat_map(|batch| tags.iter().map(move |tag| format!("{tag}/{batch}"))).collect()
         };
         let effects = "SELECT tag || '/' || batch FROM effects";
-        breaches.extend(compare("effect", each(&EFFECTS), self.column(effects)));
+        breaches.extend(compare("effect", each(&EFFECTS.concat()), self.column(effects)));
         breaches.extend(compare(
             "effect",
             each(&REMOTE_EFFECTS),
             self.cluster.connect_to("other").lines(effects),
+        ));
+
+        let ticks = |relation| self.column(&format!("SELECT batch || ' at ' || tick FROM {relation}"));
+        breaches.extend(compare("tick of batch", ticks("ticks_owed"), ticks("ticks")));
+        breaches.extend(self.column(
+            "SELECT format('%s/%s made %s in the queue and %s in its partition', tag, batch, in_queue, in_lane)
+             FROM occupancy WHERE in_queue > 2 OR in_lane > 1",
         ));
 
         let keys: BTreeSet<(String, Option<String>)> = (self.server.requests().iter())

@@ -4,6 +4,7 @@ use outlast_testkit::http::{Gate, Server};
 use outlast_testkit::{Cluster, Session};
 use outlast_tests::faults::{Armed, Fault};
 
+use crate::named::Named;
 use crate::support::*;
 
 /// Work at each stage, owned by a role that has since been renamed, and some of a role that was dropped.
@@ -16,6 +17,7 @@ struct InFlight {
     orphan: String,
     timer: String,
     wakes_at: String,
+    named: Named,
 }
 
 impl InFlight {
@@ -35,13 +37,24 @@ impl InFlight {
         server.wait_for(1);
         await_long_steps(&db, 1);
         db.wait_for("SELECT count(*) FROM df.waiting WHERE waiting_for IN ('sleep', 'signal')", 3);
+        let named = Named::create(&db, &user, &add_user(cluster, "clerk"));
         db.execute("DROP OWNED BY gone; DROP ROLE gone");
         db.execute("ALTER ROLE maiden RENAME TO married");
         db.wait_for(
             "SELECT owner_name FROM outlast.instance UNION SELECT owner_name FROM net.http_request_queue ORDER BY 1",
-            "gone\nmarried",
+            "clerk\ngone\nmarried",
         );
-        Self { server, gate, request, running, waiting, orphan, wakes_at: wakes_at(&db, &timer), timer }
+        Self {
+            server,
+            gate,
+            request,
+            running,
+            waiting,
+            orphan,
+            wakes_at: wakes_at(&db, &timer),
+            timer,
+            named,
+        }
     }
 
     fn assert_goes_on(&self, db: &Session) {
@@ -56,6 +69,7 @@ impl InFlight {
         assert_eq!(effects(db), ["before", "long", "signalled"]);
         assert_eq!(db.value("TABLE keyed"), "married");
         assert_eq!(wakes_at(db, &self.timer), self.wakes_at);
+        self.named.assert_go_on(db, "married");
         assert!(db.start("'SELECT 1'") > self.timer, "ids go on from where they were");
         assert!(db.int("SELECT nextval('net.http_request_queue_id_seq')") > self.request);
         let requests = self.server.requests();
@@ -70,6 +84,7 @@ impl InFlight {
             0
         );
         assert_eq!(self.server.request_count(), attempts);
+        self.named.assert_are_held(db);
     }
 }
 
@@ -89,7 +104,7 @@ fn work_goes_on_by_itself_after_a_full_restore_and_never_before() {
     // Here both roles' old OIDs are superusers'.
     target.connect().execute(
         "DO $$ BEGIN FOR n IN 1..2000 LOOP EXECUTE format('CREATE ROLE usurper%s SUPERUSER LOGIN', n); END LOOP; END $$;
-         CREATE ROLE married LOGIN",
+         CREATE ROLE married LOGIN; CREATE ROLE clerk LOGIN",
     );
     let [from_plain, from_custom, in_parallel, in_halves, switched_off] =
         ["plain", "custom", "parallel", "halves", "off"].map(|name| target.create_database(name));

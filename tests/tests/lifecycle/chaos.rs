@@ -1,5 +1,6 @@
 use outlast_tests::chaos::{Chaos, Commits, footprint};
 use outlast_tests::faults::{self, Armed, Fault};
+use outlast_tests::workload::{self, Workload};
 
 #[test]
 fn a_short_chaos_run_breaches_nothing_and_leaks_nothing() {
@@ -28,4 +29,19 @@ fn the_audit_notices_a_checkpoint_that_commits_apart_from_its_step() {
     let _ = witness.try_execute("SELECT df.start(effect(0, 'alone'))");
     faults::await_recovery(cluster, &witness).wait_for("SELECT status FROM df.instances", "completed");
     assert_eq!(chaos.audit(), ["effect alone/0: expected 0, found 2"]);
+}
+
+#[test]
+fn the_audit_notices_a_lost_tick_and_an_overfull_queue() {
+    let workload = Workload::new(workload::cluster());
+    workload.submit();
+    workload.finish("with no fault");
+    workload.cluster.connect().execute(
+        "DELETE FROM ticks WHERE tick = (SELECT min(tick) FROM ticks);
+         UPDATE effects SET at = at + interval '1 h' WHERE tag LIKE 'leave %'",
+    );
+    let breaches = workload.audit();
+    assert_eq!(breaches.len(), 2, "{breaches:?}");
+    assert!(breaches[0].starts_with("tick of batch 1 ") && breaches[0].ends_with("expected 1, found 0"));
+    assert!(breaches[1].contains("made 3 in the queue"), "{breaches:?}");
 }

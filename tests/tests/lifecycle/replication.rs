@@ -2,6 +2,7 @@
 
 use outlast_testkit::http::Server;
 
+use crate::named::Named;
 use crate::support::*;
 
 #[test]
@@ -9,6 +10,7 @@ fn a_standby_runs_nothing_and_finishes_everything_once_promoted() {
     let primary = cluster().start();
     let (db, (server, gate)) = (furnish(primary.connect()), gated_server());
     let standby = primary.standby();
+    let named = Named::create(&db, &add_user(&primary, "owner"), &add_user(&primary, "clerk"));
     let graph =
         format!("{} ~> {LONG_STEP} ~> df.sleep_for('10 ms') ~> {}", effect("before"), effect("after"));
     db.execute(format!("SELECT df.start({graph}) FROM generate_series(1, 2)"));
@@ -26,8 +28,9 @@ fn a_standby_runs_nothing_and_finishes_everything_once_promoted() {
     standby.promote();
     gate.open();
     let_go(&db);
-    db.wait_for("SELECT status, count(*) FROM df.instances GROUP BY 1", "completed|2");
+    db.wait_for("SELECT status, count(*) FROM df.runs WHERE workflow IS NULL GROUP BY 1", "completed|2");
     assert_eq!(effects(&db), ["after", "after", "before", "before", "long", "long"]);
+    named.assert_go_on(&db, "owner");
     await_response(&db, request);
     let requests = server.requests();
     assert_eq!(
