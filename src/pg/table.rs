@@ -9,6 +9,8 @@ use std::ops::ControlFlow;
 use std::ptr::null_mut;
 
 use outlast_engine::Failure;
+// By its full path, since the bindings of PostgreSQL 18 have functions of the same names.
+use pgrx::pg_sys::submodules::htup;
 use pgrx::pg_sys::{self, Datum};
 
 use super::datum::{self, Cell, FromCell, ToDatum};
@@ -82,7 +84,7 @@ impl Row<'_> {
     pub fn is_uncommitted(&self) -> bool {
         // SAFETY: the tuple lives as long as the row.
         unsafe {
-            pg_sys::TransactionIdIsCurrentTransactionId(pg_sys::HeapTupleHeaderGetXmin((*self.tuple).t_data))
+            pg_sys::TransactionIdIsCurrentTransactionId(htup::HeapTupleHeaderGetXmin((*self.tuple).t_data))
         }
     }
 }
@@ -189,7 +191,7 @@ impl Table {
             pg_sys::simple_heap_update(relation, &raw mut (*old.tuple).t_self, tuple);
             #[cfg(not(feature = "pg15"))]
             pg_sys::simple_heap_update(relation, &raw mut (*old.tuple).t_self, tuple, &mut 0);
-            if !pg_sys::HeapTupleHeaderIsHeapOnly((*tuple).t_data) {
+            if !htup::HeapTupleHeaderIsHeapOnly((*tuple).t_data) {
                 index::add(relation, tuple, &datums, &nulls);
             }
             RowId((*tuple).t_self)
