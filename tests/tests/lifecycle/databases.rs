@@ -85,6 +85,7 @@ fn somebody_elses_schema_net_is_left_alone() {
     assert_quiet(&cluster);
     assert_eq!((server.request_count(), db.int("SELECT count(*) FROM net.http_request_queue")), (0, 1));
     assert_eq!(db.error("CREATE EXTENSION pg_outlast").message, "schema \"net\" already exists");
+    cluster.wait_for_log("HINT:  Rename or drop that schema.");
 }
 
 #[test]

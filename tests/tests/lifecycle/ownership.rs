@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use outlast_testkit::http::Server;
 use outlast_testkit::{Cluster, Signal};
@@ -116,4 +117,29 @@ fn a_successor_that_dies_at_any_stage_closes_nothing_it_inherited_and_work_resum
 #[test]
 fn the_same_holds_when_no_exit_hook_ever_ran() {
     successors_die_harmlessly(true);
+}
+
+#[test]
+fn successors_that_keep_dying_are_started_ever_more_slowly_and_health_says_so() {
+    let cluster = cluster().set("outlast.idle_timeout", 0).start();
+    let db = cluster.connect();
+    db.run("df.sleep_for('1 ms')");
+    await_no_workers(&db);
+    // Each is held until the next trap is set, so none gets through.
+    let trap = || Armed::point(&cluster, "dispatcher.publish", Fault::Pause);
+    let mut traps = vec![trap()];
+    let id = db.start("df.sleep_for('1 ms')");
+    for (death, least) in [50, 100, 200, 400, 800].map(Duration::from_millis).into_iter().enumerate() {
+        let pid = traps[death].victim();
+        traps.push(trap());
+        let died = Instant::now();
+        db.execute(format!("SELECT pg_terminate_backend({pid})"));
+        traps[death + 1].victim();
+        assert!(died.elapsed() >= least, "after death {death}: {:?}", died.elapsed());
+    }
+    await_health(&db, "workers", "restarted after a pause");
+    drop(traps);
+    assert_eq!(db.finish(&id), "completed");
+    db.wait_for("SELECT status FROM outlast.health() WHERE name = 'workers'", "ok");
+    cluster.assert_no_crash();
 }
