@@ -129,7 +129,7 @@ impl Reference<'_> {
     }
 }
 
-pub(super) fn items(names: &Names, each: &ForEach) -> Option<Vec<Value>> {
+pub(super) fn items(names: &Visible, each: &ForEach) -> Option<Vec<Value>> {
     match &*template::lookup(&each.source, names).unwrap() {
         Value::Json(json) => Some(json.as_array()?.iter().cloned().map(Value::Json).collect()),
         Value::Rows(all) => {

@@ -10,7 +10,7 @@ mod scopes;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use outlast_graph::{Condition, ForEach, Kind, NodeId, Sleep, StatusSet};
+use outlast_graph::{Condition, ForEach, Graph, Kind, NodeId, Sleep, StatusSet};
 use serde_json::{Value as Json, json};
 
 use super::graphs::SECOND;
@@ -30,9 +30,21 @@ enum Outcome {
 #[derive(Clone, Default)]
 struct Names(BTreeMap<String, Rc<Value>>);
 
-impl template::Scope for Names {
+/// The names that are bound, in the graph that says which could be.
+struct Visible<'a>(&'a Names, &'a Graph);
+
+impl template::Scope for Visible<'_> {
     fn result(&self, name: &str) -> Option<Rc<Value>> {
-        self.0.get(name).cloned()
+        self.0.0.get(name).cloned()
+    }
+
+    fn declares(&self, name: &str) -> bool {
+        let mut nodes = self.1.ids().map(|id| self.1.node(id));
+        ["input", "error", "undo"].contains(&name)
+            || nodes.any(|node| {
+                node.name.as_deref() == Some(name)
+                    || matches!(&node.kind, Kind::ForEach(each) if each.item == name)
+            })
     }
 
     fn variable(&self, _: &str) -> Option<&str> {
@@ -189,10 +201,14 @@ impl Reference<'_> {
             self.uncertain |= self.instance.origins[index].1 && !matches!(kind, Kind::Sql { .. });
             return Outcome::Stopped;
         }
+        let names = &Visible(names, &self.instance.graph);
         let text = match kind {
             Kind::Sql { query } => template::sql(query, names, true).unwrap(),
             Kind::Http(http) => body_of(&template::http(http, names, String::new()).unwrap()),
-            Kind::Call { input, .. } => template::json(input.as_ref().unwrap(), names).unwrap().to_string(),
+            Kind::Call { input, .. } => match template::json(input.as_ref().unwrap(), names) {
+                Ok(input) => input.to_string(),
+                Err(failure) => return Outcome::Failed(failure.at(id), None),
+            },
             Kind::Fail { message } => return failed("P0001", template::text(message, names).unwrap()),
             Kind::Break { value: text } if around.in_loop => {
                 let json = text.as_ref().map(|text| template::json_or_text(text, names).unwrap());
@@ -259,7 +275,7 @@ impl Reference<'_> {
                 self.gather(line, branches, "JOIN branch", false, around.limit)
             }
             Kind::Race { left, right } => self.race([*left, *right], line, &around),
-            Kind::ForEach(each) => match branches::items(&line.names, each) {
+            Kind::ForEach(each) => match branches::items(&Visible(&line.names, &self.instance.graph), each) {
                 Some(items) => self.for_each(each, items, line, around),
                 None => own_failure("42804", None),
             },
