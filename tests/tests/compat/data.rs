@@ -8,20 +8,28 @@ use serde_json::json;
 
 use crate::{role, v};
 
-/// Checks texts of any characters, rich in what ends, escapes or begins something in SQL, JSON or a URL.
-fn for_any_text(check: impl Fn(&str)) {
+/// Texts of any characters, rich in what ends, escapes or begins something in SQL, JSON or a URL.
+pub fn any_text() -> impl Strategy<Value = String> {
     const PIECES: &[&str] = &[
         "'", "\\", "\"", "$$", "$q$", "$t", "{t}", "{", "}", "--", "/*", "*/", ";", "&a=1", "%41", "#", "?",
-        "/", " ", "+", "\r\n", "\t", "\\u0000", "NULL", "é", "🦀",
+        "/", " ", "+", "\r\n", "\t", "\\u0000", "NULL", "é", "🦀", ",", ")",
     ];
     let piece = prop_oneof![3 => prop::sample::select(PIECES).prop_map(str::to_owned), 1 => "[^\\x00]"];
-    let config = Config { cases: 40, max_shrink_iters: 30, failure_persistence: None, ..Config::default() };
+    prop::collection::vec(piece, 0..10).prop_map(|pieces| pieces.concat())
+}
+
+pub fn for_any<S: Strategy>(cases: u32, values: S, check: impl Fn(S::Value)) {
+    let config = Config { cases, max_shrink_iters: 30, failure_persistence: None, ..Config::default() };
     let mut runner = TestRunner::new_with_rng(config, TestRng::deterministic_rng(RngAlgorithm::ChaCha));
-    let outcome = runner.run(&prop::collection::vec(piece, 0..10), |pieces| {
-        check(&pieces.concat());
+    let outcome = runner.run(&values, |value| {
+        check(value);
         Ok(())
     });
     outcome.unwrap();
+}
+
+fn for_any_text(check: impl Fn(&str)) {
+    for_any(40, any_text(), |text| check(&text));
 }
 
 /// A step that gives the text as `$t`. It is the variable `{t}` too.
@@ -30,12 +38,12 @@ fn source(db: &Session, text: &str) -> &'static str {
     "$$SELECT df.getvar('t')$$ |=> 't'"
 }
 
-fn decode(encoded: &str) -> String {
+pub fn decode(encoded: &str) -> String {
     assert!(!encoded.contains(['&', '+', '=', '/']), "{encoded}");
     percent_encoding::percent_decode_str(encoded).decode_utf8().unwrap().into_owned()
 }
 
-fn last(server: &Server) -> Request {
+pub fn last(server: &Server) -> Request {
     server.requests().pop().unwrap()
 }
 
@@ -82,106 +90,6 @@ fn any_text_survives_a_url_a_json_body_a_form_and_a_header() {
             (line.clone(), Some(&*format!("<{line}>")))
         );
     });
-}
-
-const VALUES: &[&str] = &[
-    r#"ARRAY['a"b', NULL, 'c\']"#,
-    "'[2:3][0:0]={{1},{-2}}'::int[]",
-    "numrange(1.5, 2)",
-    "tstzrange('2031-04-05 06:07+02', NULL)",
-    "int4multirange(int4range(1, 2), int4range(5, 9))",
-    r"'\x00ff275c'::bytea",
-    "'it''s'::mood",
-    "(-4)::small",
-    "ROW('x,\"y', '{1}')::pair",
-    "1.50",
-    "-123456789012345678901234567890.000000000000000000001",
-    "'NaN'::numeric",
-    "'-Infinity'::numeric",
-    "'NaN'::float8",
-    "'-0'::float8",
-    "0.1::float8 + 0.2",
-    "0.1::float4",
-    "'-9223372036854775808'::int8",
-    "'2031-04-05 06:07:08.9+02'::timestamptz",
-    "'0044-03-15 BC'::timestamp",
-    "'2031-04-05'::date",
-    "'06:07:08+05:30'::timetz",
-    "'-1 day 2 hours'::interval",
-    "'-1 day -2 hours'::interval",
-    "'[0.12345678901234567890123]'::jsonb",
-    "'{\"a\": {\"b\": \"it''s\"}}'::jsonb",
-    "'a'::char(3)",
-    "B'101'",
-    "'10.1.0.0/16'::cidr",
-    "point(1.5, -2)",
-    "'-1.5'::money",
-    "gen_random_uuid()",
-    "true",
-];
-
-/// A table `t` of one row with a column for each of [`VALUES`], under settings that print them ambiguously.
-fn every_type(name: &str) -> Session {
-    let db = role(name);
-    let columns: Vec<_> = VALUES.iter().enumerate().map(|(at, value)| format!("{value} AS c{at}")).collect();
-    db.execute(format!(
-        "CREATE TYPE mood AS ENUM ('it''s'); CREATE DOMAIN small AS int; CREATE TYPE pair AS (a text, b int[]);
-         CREATE TABLE t AS SELECT {}; CREATE TABLE copy (LIKE t)",
-        columns.join(", ")
-    ));
-    for setting in [
-        "DateStyle = 'SQL, DMY'",
-        "IntervalStyle = sql_standard",
-        "extra_float_digits = -3",
-        "TimeZone = 'Asia/Kolkata'",
-    ] {
-        db.execute(format!("ALTER ROLE CURRENT_USER SET {setting}"));
-    }
-    db
-}
-
-/// The template once for each column, with `@` for the reference.
-fn each_column(template: &str, separator: &str) -> String {
-    (0..VALUES.len())
-        .map(|at| template.replace('@', &format!("$r.c{at}")))
-        .collect::<Vec<_>>()
-        .join(separator)
-}
-
-#[test]
-fn every_type_survives_each_sql_context() {
-    let db = every_type("types_in_sql");
-    let insert = |template| format!("INSERT INTO copy VALUES ({})", each_column(template, ", "));
-    for statement in [
-        insert("@"),
-        insert("'@'"),
-        insert("E'@'"),
-        insert("$q$@$q$"),
-        format!("DO $$ BEGIN {}; END $$", insert("@")),
-        "INSERT INTO copy SELECT * FROM $r.*".to_owned(),
-    ] {
-        db.run(format!("'TABLE t' |=> 'r' ~> 'TRUNCATE copy' ~> {}", literal(&statement)));
-        assert_eq!(db.rows("TABLE copy"), db.rows("TABLE t"), "{statement}");
-    }
-}
-
-#[test]
-fn every_type_survives_a_url_a_json_body_and_a_header() {
-    let (db, server) = (every_type("types_in_http"), Server::ok());
-    let (url, body) = (server.url(&format!("/?{}", each_column("@", "&"))), each_column("\"@\"", ","));
-    db.run(format!(
-        r#"'TABLE t' |=> 'r' ~> df.http('{url}', 'POST', '[{body}]', '{{"X-All": "{}"}}')"#,
-        each_column("@", "|")
-    ));
-    let sent = last(&server);
-    for texts in [
-        sent.query().split('&').map(decode).collect::<Vec<_>>(),
-        serde_json::from_value(sent.json()).unwrap(),
-        sent.header("x-all").unwrap().split('|').map(str::to_owned).collect(),
-    ] {
-        let values = texts.iter().map(literal).collect::<Vec<_>>().join(", ");
-        assert_eq!(db.rows(format!("INSERT INTO copy VALUES ({values}) RETURNING *")), db.rows("TABLE t"));
-    }
 }
 
 #[test]

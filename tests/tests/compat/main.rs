@@ -18,6 +18,7 @@ mod substitution;
 mod surface;
 mod timers;
 mod transactions;
+mod types;
 
 use std::sync::LazyLock;
 

@@ -56,7 +56,9 @@ fn state_cannot_be_forged() {
         "DELETE FROM df.nodes",
         "INSERT INTO df.instances (id) VALUES ('a')",
     ] {
-        db.error(sql);
+        let error = db.error(sql);
+        // The second is PostgreSQL's for a view that can't be written at all.
+        assert!(["42501", "55000"].contains(&error.code.as_str()), "{error}");
     }
     assert_eq!(db.lines("SELECT status FROM df.instances"), ["running"]);
     assert_raises(&db, "INSERT INTO df.vars VALUES ('a', 'b', 'postgres')", "row-level security");
@@ -78,14 +80,14 @@ fn another_roles_instance_is_invisible() {
     let id = owner.start("df.sleep(600), 'secret'");
     wait_for_wait(&owner, &id, "sleep");
     db.execute("CREATE FUNCTION peek(text) RETURNS bool COST 0.0001 LANGUAGE plpgsql AS 'BEGIN RAISE ''saw %'', $1; END'");
-    for view in ["df.instances", "df.runs", "df.nodes", "df.waiting", "df.vars"] {
-        let column = if view == "df.vars" {
-            "value"
-        } else if view == "df.waiting" {
-            "instance_id"
-        } else {
-            "id"
-        };
+    for (view, column) in [
+        ("df.instances", "label"),
+        ("df.runs", "label"),
+        ("df.nodes", "query"),
+        ("df.waiting", "instance_id"),
+        ("df.vars", "value"),
+        ("df.search()", "id"),
+    ] {
         assert_eq!(db.int(format!("SELECT count(*) FROM {view} WHERE peek({column})")), 0);
     }
     for function in [
@@ -102,8 +104,22 @@ fn another_roles_instance_is_invisible() {
         db.lines(format!("SELECT df.status('{id}'), df.getvar('a'), df.explain('{id}'), count(*) FROM df.list_instances('running')")),
         [format!("NULL|NULL|Instance '{id}' not found|0")]
     );
-    assert_raises(&db, format!("SELECT df.cancel('{id}')"), "access denied");
-    assert_raises(&db, format!("SELECT df.signal('{id}', 'x')"), "access denied");
+    for call in [
+        "cancel(@)",
+        "signal(@, 'x')",
+        "send(@, 'x')",
+        "pause(@)",
+        "resume(@)",
+        "retry_failed(@)",
+        "fork(@, '00000000')",
+    ] {
+        assert_raises(&db, format!("SELECT df.{}", call.replace('@', &format!("'{id}'"))), "access denied");
+    }
+    assert_raises(&db, format!("SELECT df.await_instance('{id}')"), "Instance not found");
+    let done = owner.start("'SELECT 1'");
+    owner.result(&done);
+    assert_eq!(db.optional(format!("SELECT df.result('{done}')")), None);
+    assert_eq!(db.int("SELECT sum(submitted + backlog) FROM df.activity()"), 0);
 }
 
 #[test]
@@ -135,6 +151,32 @@ fn every_internal_function_is_closed_or_known_to_be_harmless() {
         "SELECT relname FROM pg_class WHERE relnamespace IN ('outlast'::regnamespace, 'df'::regnamespace)
         AND has_table_privilege(oid, 'INSERT, UPDATE, DELETE, TRUNCATE, TRIGGER, REFERENCES')";
     assert_eq!(db.lines(writable), ["vars"]);
+}
+
+#[test]
+fn every_function_answers_nonsense_with_a_value_or_an_error_of_its_own() {
+    let db = role("nonsense");
+    let calls = db.lines(
+        r#"SELECT format('%s.%I(%s)', pronamespace::regnamespace, proname, (
+               SELECT string_agg(format('%L::%s', CASE WHEN typcategory = 'A' THEN '{}' WHEN typcategory = 'B' THEN 'f'
+                   WHEN typname IN ('text', 'bytea') THEN words WHEN typname = 'jsonb' THEN to_json(words)::text
+                   WHEN typname = 'timestamptz' THEN moment WHEN typname = 'interval' THEN span ELSE number END,
+                   t.oid::regtype), ', ' ORDER BY place)
+               FROM unnest(proargtypes) WITH ORDINALITY AS a (type, place) JOIN pg_type AS t ON t.oid = a.type))
+           FROM pg_proc, (VALUES (NULL, NULL, NULL, NULL), ('', '0', '-infinity', '-170000000 years'),
+               ('{"a', '-2147483648', 'infinity', '170000000 years'), ('ffffffffffffffff', '2147483647', 'epoch', '0'),
+               (repeat('[é', 2000), '1', '294276-01-01', '1 us')) AS nonsense (words, number, moment, span)
+           WHERE pronamespace IN ('df'::regnamespace, 'outlast'::regnamespace) AND has_function_privilege(oid, 'EXECUTE')
+             AND prorettype <> 'trigger'::regtype"#,
+    );
+    assert!(calls.len() > 400);
+    for call in calls {
+        if let Err(error) = db.try_execute(format!("BEGIN; SELECT {call}")) {
+            // A panic is an internal error, and a crash has no code.
+            assert!(!error.code.is_empty() && !error.code.starts_with("XX"), "{error}\nin: {call:.200}");
+        }
+        db.execute("ROLLBACK");
+    }
 }
 
 #[test]

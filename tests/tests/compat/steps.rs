@@ -153,6 +153,7 @@ fn statement_timeout_applies_to_each_statement_and_a_step_can_set_it() {
     db.execute("ALTER ROLE impatient SET statement_timeout = '500ms'");
     assert_fails(&db, "'SELECT pg_sleep(600)'", "57014", "statement timeout");
     db.run("'SET LOCAL statement_timeout = 0; SELECT pg_sleep(0.7)'");
+    db.run("repeat('SELECT pg_sleep(0.02);', 30)");
     db.execute("ALTER ROLE impatient RESET statement_timeout");
     assert_fails(&db, "'SET statement_timeout = 50; SELECT pg_sleep(600)'", "57014", "statement timeout");
 }

@@ -1,5 +1,7 @@
 //! How starting and awaiting go with the caller's transaction.
 
+use outlast_testkit::Cluster;
+
 use crate::{SHARED, assert_fails, assert_raises, role, v, wait_for_wait};
 
 #[test]
@@ -31,6 +33,19 @@ fn mode_new_runs_at_once_sees_only_committed_variables_and_outlives_a_rollback()
     assert_eq!(db.result(&kept)["rows"][0]["v"], "committed modes");
     assert_eq!(db.optional(format!("SELECT df.status('{lost}')")), None);
     assert_eq!(db.lines("SELECT label, submitted_by FROM df.instances"), ["audit|modes"]);
+}
+
+#[test]
+fn mode_new_is_durable_when_it_returns() {
+    // Nothing else flushes WAL in the meantime.
+    let cluster = Cluster::builder().set("wal_writer_delay", "10s").start();
+    let db = cluster.connect();
+    db.execute("BEGIN");
+    let id = db.start("df.wait_for_signal('go'), transaction_mode => 'new'");
+    cluster.kill_and_restart();
+    let db = cluster.reconnect();
+    db.execute(format!("SELECT df.signal('{id}', 'go')"));
+    assert_eq!(db.finish(&id), "completed");
 }
 
 #[test]
@@ -75,6 +90,36 @@ fn awaiting_gives_the_final_status_or_says_why_it_cannot() {
     db.execute(format!("SELECT df.signal('{id}', 'go')"));
     assert_eq!(db.value(format!("SELECT df.wait_for_completion('{id}')")), "failed");
     assert_eq!(db.take_notices(), ["WARNING: df.wait_for_completion is deprecated"]);
+}
+
+#[test]
+fn an_await_sleeps_until_the_end_wakes_it() {
+    // A cluster of its own, where nothing else ends.
+    let cluster = Cluster::start();
+    let (db, waiter) = (cluster.connect(), cluster.connect());
+    let (id, pid) = (db.start("df.wait_for_signal('go')"), waiter.int("SELECT pg_backend_pid()"));
+    wait_for_wait(&db, &id, "signal");
+    let wakings = || {
+        let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+        status
+            .split("\nvoluntary_ctxt_switches:")
+            .nth(1)
+            .unwrap()
+            .split_whitespace()
+            .next()
+            .unwrap()
+            .parse::<u64>()
+            .unwrap()
+    };
+    let before = wakings();
+    assert_raises(&waiter, format!("SELECT df.await_instance('{id}', 2)"), "Timeout after");
+    assert!(wakings() - before < 15, "it polled");
+
+    let sql = format!("SELECT df.await_instance('{id}', 600)");
+    let waiting = std::thread::spawn(move || waiter.value(sql));
+    db.wait_until(format!("SELECT wait_event = 'Extension' FROM pg_stat_activity WHERE pid = {pid}"));
+    db.execute(format!("SELECT df.signal('{id}', 'go')"));
+    assert_eq!(waiting.join().unwrap(), "completed");
 }
 
 #[test]
