@@ -78,7 +78,9 @@ impl Stage {
         files::create_dirs(&self.home)?;
         let _lock = files::lock(&self.home.join("lock"))?;
         let (stamp, pg_config) = (self.dir.join("source"), self.dir.join("pg_config"));
-        let identity = format!("{}\n{}\n", source.bindir.display(), source.version);
+        // The count shows an extension that has been installed since.
+        let libraries = fs::read_dir(&source.pkglibdir).map_or(0, Iterator::count);
+        let identity = format!("{}\n{}\n{libraries}\n", source.bindir.display(), source.version);
         if !fs::read_to_string(&stamp).is_ok_and(|old| old == identity) {
             self.register();
             files::remove_tree(&self.dir)?;

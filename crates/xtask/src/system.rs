@@ -39,6 +39,7 @@ const PACKAGES: &[(Purpose, &str, Probe)] = &[
     (Purpose::Build, "ca-certificates", Probe::DebianOnly),
     (Purpose::Test, "curl", Probe::Program("curl")),
     (Purpose::Test, "nginx", Probe::Program("nginx")),
+    (Purpose::Test, "faketime", Probe::Program("faketime")),
     (Purpose::Test, "chromium", Probe::Program("chromium")),
     (Purpose::Test, "chromium-driver", Probe::Program("chromedriver")),
     (Purpose::Lint, "npm", Probe::Program("npm")),
@@ -60,7 +61,16 @@ pub fn prepare(purpose: Purpose) -> Result<Installation> {
     if !missing.is_empty() {
         install(&missing)?;
     }
-    servers::complete(&chosen_pg_config()).with_context(no_server)
+    let server = servers::complete(&chosen_pg_config()).with_context(no_server)?;
+    // One test runs beside pg_cron, where the server is Debian's and so has a package for it.
+    let pg_cron = format!("postgresql-{}-cron", server.major);
+    if purpose == Purpose::Test
+        && server.bindir.starts_with(DEBIAN_ROOT)
+        && !is_present(&pg_cron, &Probe::DebianOnly)
+    {
+        install(&[pg_cron])?;
+    }
+    Ok(server)
 }
 
 fn no_server() -> String {

@@ -1,0 +1,72 @@
+//! `df.test`.
+
+use outlast_testkit::http::Server;
+
+use crate::*;
+
+#[test]
+fn three_days_pass_inside_one_transaction() {
+    let (_cluster, db) = start();
+    let server = Server::ok();
+    db.execute(format!(
+        "BEGIN; SELECT df.define('mail', note('mail $input.to')), df.define('trial',
+            (df.expect(df.retry(df.http('{}'), delay => '1 min')) |=> 'r') ~> df.sleep_for('1 day')
+            ~> (df.wait_for_signal('ok') |=> 's') ~> note('$r.body.id $s.data.by')
+            ~> df.call('mail', '{{\"to\": $input.user}}'))",
+        server.url("/pay")
+    ));
+    db.execute(
+        r#"CREATE TABLE history AS SELECT * FROM df.test('trial', '{"user": "u1"}',
+            '[{"url": "*/pay", "replies": [{"status": 503}, {"body": {"id": 7}}]}]',
+            '[{"name": "ok", "data": {"by": "ops"}, "at": "3 days"}]')"#,
+    );
+    assert_eq!(log(&db), "7 ops mail u1");
+    assert_eq!(
+        db.lines("SELECT attempt, status FROM history WHERE node_type = 'HTTP' ORDER BY sequence"),
+        ["1|failed", "2|completed"]
+    );
+    assert_eq!(
+        db.lines("SELECT status, ended_at - started_at FROM history WHERE node_type = 'WORKFLOW'"),
+        ["completed|3 days"]
+    );
+    db.execute("ROLLBACK");
+    assert_eq!(
+        (log(&db).as_str(), server.request_count(), db.int("SELECT count(*) FROM df.runs")),
+        ("", 0, 0)
+    );
+}
+
+#[test]
+fn a_failing_step_leaves_the_callers_transaction_usable() {
+    let (_cluster, db) = start();
+    let ending = |graph: &str| {
+        db.lines(format!("SELECT status, sqlstate FROM df.test({graph}) WHERE node_type = 'WORKFLOW'"))
+    };
+    db.execute("BEGIN");
+    assert_eq!(
+        ending("df.with_undo(note('a'), note('-a')) ~> (note('lost') || '; SELECT 1 / 0')"),
+        ["failed|22012"]
+    );
+    assert_eq!(ending("df.wait_for_signal('never')"), ["running|NULL"]);
+    for statement in ["COMMIT", "VACUUM", "COPY log TO STDOUT"] {
+        assert!(ending(&format!("'{statement}'"))[0].starts_with("failed"), "{statement}");
+    }
+    assert_eq!(log(&db), "a -a");
+    db.execute("ROLLBACK");
+    assert_eq!(log(&db), "");
+}
+
+#[test]
+fn bad_scripts_and_endless_workflows_raise() {
+    let (_cluster, db) = start();
+    for (arguments, code) in [
+        ("df.http('https://example.com')", "22023"),
+        ("'SELECT 1', mocks => '7'", "22023"),
+        (r#"'SELECT 1', signals => '[{"at": 1}]'"#, "22023"),
+        ("df.loop(df.sleep(1))", "54000"),
+    ] {
+        assert_eq!(db.error(format!("SELECT * FROM df.test({arguments})")).code, code, "{arguments}");
+    }
+    db.execute("SET statement_timeout = '100 ms'");
+    assert_eq!(db.error("SELECT * FROM df.test(df.catch('SELECT pg_sleep(600)', 'SELECT 1'))").code, "57014");
+}
