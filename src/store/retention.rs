@@ -8,6 +8,8 @@ use crate::pg::table::Scan;
 use crate::{notices, settings};
 
 const BATCH: usize = 48;
+/// The commit that ends an instance is announced just before its lock is released.
+const UNLOCKING: Time = 10 * SECOND;
 const SURVEY_AFTER: Time = 600 * SECOND;
 
 /// Deletes one batch, starting at `from`. Returns when the next is due.
@@ -25,8 +27,12 @@ pub fn purge(store: &Store, from: &mut Position, now: Time) -> Time {
         if position.at + retention > now {
             return position.at + retention;
         }
+        let is_locked = !lock::own_number(store.anchor(), position.id, Wait::No);
+        if is_locked && now - position.at < UNLOCKING {
+            return now + UNLOCKING / 100;
+        }
         // One that is being forked or retried just now is left for the next survey.
-        if !(lock::own_number(store.anchor(), position.id, Wait::No) && delete(store, *position)) {
+        if is_locked || !delete(store, *position) {
             notices::duty(Duty::Survey, now + SURVEY_AFTER);
         }
         *from = position.next();

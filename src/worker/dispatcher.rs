@@ -256,7 +256,10 @@ impl Dispatcher {
                 Ok(next)
             }
             Duty::Retention => {
-                let mut purged = self.purged;
+                // A row can commit after a later one has been purged.
+                let periods = [settings::retention().unwrap_or(0), settings::key_retention()];
+                let mut purged = [0, 1]
+                    .map(|kind| self.purged[kind].min(Position::at(announced.saturating_sub(periods[kind]))));
                 let instances = worker.transact(Durability::Deferred, |store| {
                     Ok(retention::purge(store, &mut purged[0], now).min(keys::purge(
                         store,

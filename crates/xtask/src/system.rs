@@ -39,7 +39,6 @@ const PACKAGES: &[(Purpose, &str, Probe)] = &[
     (Purpose::Build, "ca-certificates", Probe::DebianOnly),
     (Purpose::Test, "curl", Probe::Program("curl")),
     (Purpose::Test, "nginx", Probe::Program("nginx")),
-    (Purpose::Test, "faketime", Probe::Program("faketime")),
     (Purpose::Test, "chromium", Probe::Program("chromium")),
     (Purpose::Test, "chromium-driver", Probe::Program("chromedriver")),
     (Purpose::Lint, "npm", Probe::Program("npm")),

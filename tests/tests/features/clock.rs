@@ -1,4 +1,4 @@
-//! Schedules on a server whose clock is moved, by libfaketime.
+//! Schedules on a server whose clock is moved.
 
 use std::path::Path;
 use std::process::Command;
@@ -14,18 +14,14 @@ struct Clock(TempDir);
 impl Clock {
     fn start(builder: Builder) -> (Self, Cluster, Session) {
         let clock = Self(tempfile::tempdir().unwrap());
-        process::output(Command::new("chmod").arg("755").arg(clock.0.path())).unwrap();
         clock.shift(0);
-        let library =
-            process::output(Command::new("faketime").args(["-m", "now", "printenv", "LD_PRELOAD"])).unwrap();
-        let (cluster, db) = start_with(
-            builder
-                .env("LD_PRELOAD", library.trim())
-                .env("FAKETIME_TIMESTAMP_FILE", clock.0.path().join("offset").display())
-                .env("FAKETIME_NO_CACHE", 1)
-                .env("FAKETIME_DONT_FAKE_MONOTONIC", 1)
-                .set("timezone", "UTC"),
-        );
+        let (library, offset) = (clock.0.path().join("clock.so"), clock.0.path().join("offset"));
+        let mut cc = Command::new("cc");
+        cc.args(["-shared", "-fPIC", "tests/features/clock.c", &format!("-DOFFSET={offset:?}"), "-o"]);
+        process::output(cc.arg(&library)).unwrap();
+        // The server may be another account's.
+        process::output(Command::new("chmod").args(["-R", "a+rX"]).arg(clock.0.path())).unwrap();
+        let (cluster, db) = start_with(builder.env("LD_PRELOAD", library.display()).set("timezone", "UTC"));
         db.execute("SELECT df.define('tick', note('{sys_scheduled_at}'))");
         (clock, cluster, db)
     }
@@ -55,7 +51,7 @@ impl Clock {
 
 #[test]
 fn a_nightly_tick_starts_once_on_both_nights_when_the_clocks_change() {
-    let (clock, cluster, db) = Clock::start(builder());
+    let (clock, cluster, _) = Clock::start(builder());
     // 02:30 does not exist in Berlin on 25 March 2040, and comes twice on 28 October.
     for (eve, visits, next, expected) in [
         (
@@ -83,7 +79,6 @@ fn a_nightly_tick_starts_once_on_both_nights_when_the_clocks_change() {
         assert_eq!(take_log(&db), expected);
         db.execute("SELECT df.unschedule('s')");
     }
-    drop(db);
 }
 
 #[test]

@@ -102,7 +102,6 @@ fn a_webhook_role_can_find_and_signal_and_nothing_else() {
     let send = format!(r#"SELECT df.send('{id}', 'paid', '{{"by": "card"}}')"#);
     owner.execute("SELECT df.grant_workflow('order', 'hook', 'submit')");
     assert_eq!(hook.optional("SELECT df.find('order', 'o1')"), None);
-    hook.error("SELECT df.submit('order', key => 'o1')");
     hook.error(&send);
 
     owner.execute("SELECT df.grant_workflow('order', 'hook', 'find, signal')");

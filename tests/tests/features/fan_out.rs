@@ -15,8 +15,7 @@ fn results_come_in_input_order_from_rows_or_an_array() {
     let rows = "('SELECT g FROM generate_series(3, 1, -1) g' |=> 'xs')
                 ~> df.for_each('xs', 'x', 'SELECT $x.g AS v, pg_sleep($x.g * 0.05)')";
     assert_eq!(firsts(&db.run(rows)), [3, 2, 1]);
-    let array =
-        r#"($$SELECT '["a", "b"]'::jsonb$$ |=> 'xs') ~> df.for_each('xs', 'x', 'SELECT upper($x) AS v')"#;
+    let array = r#"($$SELECT '["a", "b"]'::jsonb AS list$$ |=> 'r') ~> df.for_each('r.list', 'x', 'SELECT upper($x) AS v')"#;
     assert_eq!(firsts(&db.run(array)), ["A", "B"]);
     assert_eq!(
         db.run("('SELECT 1 WHERE false' |=> 'xs') ~> df.for_each('xs', 'x', df.fail('no'))"),

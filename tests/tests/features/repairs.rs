@@ -62,12 +62,9 @@ fn of_two_retries_at_once_one_takes_effect() {
     let retry = format!("SELECT df.retry_failed('{id}')");
     let first = cluster.connect();
     first.execute(format!("BEGIN; {retry}"));
-    std::thread::scope(|scope| {
-        let second = scope.spawn(|| cluster.connect().error(&retry).code);
-        db.wait_until("SELECT EXISTS (SELECT FROM pg_locks WHERE NOT granted)");
-        first.execute("COMMIT");
-        assert_eq!(second.join().unwrap(), "55000");
-    });
+    assert_eq!(db.error(&retry).code, "55006");
+    first.execute("COMMIT");
+    assert_eq!(db.error(&retry).code, "55000");
     db.execute(format!("SELECT df.send('{id}', 'go')"));
     db.result(&id);
     assert_eq!(log(&db), "once");
@@ -118,5 +115,5 @@ fn history_cuts_a_long_statement() {
     let length = db.int(format!(
         "SELECT octet_length(statement) FROM df.history('{id}') WHERE statement LIKE 'SELECT 1 -- é%'"
     ));
-    assert!(length <= 2048, "{length}");
+    assert!((4000..=4096).contains(&length), "{length}");
 }

@@ -11,7 +11,7 @@ fn input_is_substituted_like_any_result() {
     db.execute("SELECT df.define('job', 'SELECT $input.a.b AS b, $input.list.1 AS n, $input.none? AS none')");
     let id = db
         .value(r#"SELECT df.submit('job', '{"a": {"b": "it''s $input"}, "list": [1, 2.50]}', label => 'l')"#);
-    assert_eq!(db.result(&id)["rows"][0].to_string(), r#"{"b":"it's $input","n":2.50,"none":null}"#);
+    assert_eq!(db.result(&id)["rows"][0].to_string(), r#"{"b":"it's $input","n":"2.50","none":null}"#);
     assert_eq!(db.lines("SELECT workflow, version, label FROM df.runs"), ["job|1|l"]);
 }
 

@@ -98,7 +98,7 @@ impl Run<'_> {
     /// Fails the instance for good. What this event did may rest on stand-ins, so none of it is passed on.
     pub fn end_damaged(&mut self) {
         self.commands.retain(|command| matches!(command, Command::Abandon { .. }));
-        let known = self.state.tasks().filter(|(_, task)| task.id.0 <= self.last_known_id);
+        let known = self.state.tasks().filter(|(_, task)| task.id.0 <= self.last_known_id && !task.leaving);
         self.commands.extend(known.map(|(_, task)| Command::Abandon { task: task.id, kind: task.kind }));
         self.state.threads.clear();
         (self.state.log, self.state.failed_undos, self.state.cancelled) = (UndoLog::default(), 0, None);

@@ -5,7 +5,7 @@ use outlast_graph::{Kind, NodeId, RetryPolicy};
 use super::heap::Blob;
 use super::protocol::{Report, TaskKind};
 use super::run::{Place, Run};
-use super::thread::{At, Data, Exit, Fault, Role, Stop, ThreadId};
+use super::thread::{At, Data, Exit, Fault, Role, Stop, Task, ThreadId};
 use super::undo_log::{Scope, Why};
 use super::{backoff, keys, waits};
 use crate::{Failure, Value};
@@ -21,11 +21,17 @@ impl Run<'_> {
     }
 
     /// Ends the waits of a stopping thread and its branches, and with `at_once` their SQL and HTTP steps.
-    /// Each is put back before its step, where it halts. Undos go on.
+    /// Each is put back before its step, where it halts. Undos go on, also those of children.
     pub fn interrupt(&mut self, id: ThreadId, at_once: bool) {
         for id in self.state.family(id) {
             match self.thread(id).at {
                 _ if self.thread(id).is_settled() => continue,
+                At::Task(task) if task.leaving => continue,
+                At::Task(task) if task.kind == TaskKind::Child && task.id.0 <= self.last_known_id => {
+                    self.abandon(id, task);
+                    self.thread_mut(id).at = At::Task(Task { leaving: true, ..task });
+                    continue;
+                }
                 At::Task(task) if at_once || task.kind == TaskKind::Child => self.abandon(id, task),
                 At::Task(_) => continue,
                 At::Wait(wait) => self.record_abandoned(self.place(id, wait.node, wait.since)),

@@ -92,6 +92,9 @@ impl Record {
     }
 }
 
+/// How much of a statement a record keeps.
+pub(super) const STATEMENT_BYTES: usize = 4096;
+
 pub(super) fn execution(path: &[u64]) -> String {
     path.iter().map(u64::to_string).collect::<Vec<_>>().join(".")
 }

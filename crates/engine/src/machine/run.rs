@@ -235,7 +235,10 @@ impl<'a> Run<'a> {
         self.commands.push(Command::Record(record));
     }
 
-    fn describe(&self, place: Place, outcome: RecordOutcome, report: Report) -> Record {
+    fn describe(&self, place: Place, outcome: RecordOutcome, mut report: Report) -> Record {
+        if let Some(statement) = &mut report.statement {
+            statement.truncate(statement.floor_char_boundary(record::STATEMENT_BYTES));
+        }
         let attempt = self.state.enclosing(place.thread).find_map(|(id, depth, frame)| match &frame.data {
             Data::Retry(attempts) if id != place.thread || depth < place.depth => Some(attempts.number),
             _ => None,

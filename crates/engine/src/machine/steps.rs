@@ -53,7 +53,7 @@ impl Run<'_> {
     }
 
     fn issue(&mut self, id: ThreadId, node: NodeId, kind: TaskKind) -> TaskId {
-        let task = Task { id: TaskId(self.heap.next_id()), node, kind, since: self.now };
+        let task = Task { id: TaskId(self.heap.next_id()), node, kind, since: self.now, leaving: false };
         self.thread_mut(id).at = At::Task(task);
         task.id
     }
@@ -74,6 +74,9 @@ impl Run<'_> {
 
     pub fn finish_task(&mut self, task: TaskId, outcome: Result<Value, Failure>, report: Report) {
         let Some((id, &task)) = self.state.find_task(task) else { return };
+        if task.leaving {
+            return self.go(id, At::Enter(task.node));
+        }
         let place = self.place(id, task.node, task.since);
         let value = match outcome {
             Ok(value) => value,

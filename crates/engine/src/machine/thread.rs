@@ -95,6 +95,9 @@ pub struct Task {
     pub kind: TaskKind,
     #[serde(rename = "s")]
     pub since: Micros,
+    /// A child that has been told to stop. It is waited for, so that its undos come before what follows here.
+    #[serde(rename = "l", default, skip_serializing_if = "is_default")]
+    pub leaving: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -260,7 +260,7 @@ impl World<'_> {
         let outcome = match ending {
             Ending::Completed(value) => Ok(value),
             Ending::Failed(failure) => Err(failure),
-            Ending::Cancelled { .. } => return,
+            Ending::Cancelled { reason } => Err(Failure::new("57014", reason)),
         };
         let report = Report { child: Some(instance.context.instance_id.clone()), ..Report::default() };
         self.send(0, parent, Event::Finished { task, outcome, report });

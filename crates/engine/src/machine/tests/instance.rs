@@ -149,7 +149,11 @@ impl Instance {
             Command::Abandon { task, kind } => {
                 let open = self.open.remove(task).expect("only an open task is abandoned");
                 assert_eq!(open.kind, *kind);
-                self.abandoned.push(open.text);
+                self.abandoned.push(open.text.clone());
+                // A cancelled child still reports its end.
+                if *kind == TaskKind::Child {
+                    self.open.insert(*task, open);
+                }
             }
             Command::Record(record) => {
                 assert_eq!(&Record::decode(&record.encode()).unwrap(), record);

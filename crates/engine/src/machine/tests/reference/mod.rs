@@ -217,7 +217,7 @@ impl Reference<'_> {
             Kind::Break { .. } => return failed("2F000", "df.break() was called outside of a loop".into()),
             _ => return Outcome::Value(waited(kind, record)),
         };
-        assert_eq!(record.report.statement, Some(text), "record {index}");
+        assert_eq!(record.report.statement.as_deref(), Some(&text[..text.len().min(4096)]), "record {index}");
         let is_http = matches!(kind, Kind::Http(_));
         match serde_json::from_str::<Result<Value, Failure>>(record.report.child.as_ref().unwrap()).unwrap() {
             Ok(reply) if is_http => judge(reply, around, record),
