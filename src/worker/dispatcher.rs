@@ -2,6 +2,7 @@
 //! holds no transaction while it waits.
 
 use outlast_engine::Failure;
+use outlast_engine::schedule::CLOCK_CORRECTION;
 use outlast_roster::{DAWN, Duty, Job, NEVER, Oid, Position, SECOND, Ticket, Time};
 
 use super::Worker;
@@ -85,10 +86,14 @@ impl Dispatcher {
         // Its predecessor may have died between hearing of an errand and taking it.
         self.agenda.add(Duty::Errands, DAWN);
         let began = process::now();
-        let mut worked_at = began;
+        let (mut worked_at, mut looked_at) = (began, began);
         loop {
             let reloaded = process::attend();
             let now = process::now();
+            // Schedules that were planned by a clock far ahead must be planned again.
+            if std::mem::replace(&mut looked_at, now) - now > CLOCK_CORRECTION {
+                self.agenda.add(Duty::Survey, DAWN);
+            }
             let must_leave = self.listen(now)?;
             let closed = super::closed_gate();
             let leaving = must_leave || closed.is_some();

@@ -49,7 +49,7 @@ pub fn main() -> Result<(), Failure> {
         if process::attend() {
             adopt_settings();
         }
-        // Schedules that were planned by a clock far ahead must be planned again.
+        // A dispatcher notices this too, but a database may have none just now.
         if std::mem::replace(&mut now, process::now()) - now > CLOCK_CORRECTION {
             shmem::roster(|roster| roster.overflowed = true);
         }

@@ -99,7 +99,7 @@ fn catch_up_says_which_missed_ticks_start() {
 #[test]
 fn ticks_and_steps_go_on_when_the_clock_is_stepped() {
     let (clock, _cluster, db) = Clock::start(builder());
-    db.execute("SELECT df.create_queue('q', 1), df.schedule('s', '* * * * * *', 'tick')");
+    db.execute("SELECT df.schedule('s', '* * * * * *', 'tick')");
     for (time, year) in [("2050-06-01", 2050), ("2040-06-01", 2040)] {
         clock.set(&db, time);
         db.wait_until(format!("SELECT count(*) >= 2 FROM log WHERE tag LIKE '{year}%'"));

@@ -129,6 +129,7 @@ fn sleeps_end_no_sooner_than_asked() {
     let kept = "SELECT b.at - a.at >= '150 ms', c.at >= (SELECT created_at + '550 ms' FROM df.runs)
                 FROM log a, log b, log c WHERE (a.tag, b.tag, c.tag) = ('a', 'b', 'c')";
     assert_eq!(db.lines(kept), ["t|t"]);
+    db.run("df.sleep_for('178000000 years') ~> df.fail('woke') | df.sleep_for('20 ms')");
     db.run("df.sleep_until('infinity') ~> df.fail('woke') | df.sleep_until('-infinity')");
 }
 
@@ -144,7 +145,7 @@ fn bad_options_are_refused_when_the_graph_is_built() {
         "df.timeout('SELECT 1', '-1 s')",
         "df.timeout('SELECT 1', NULL)",
         "df.for_each('a', 'b', 'SELECT 1', 0)",
-        "df.sleep_for('178000000 years')",
+        "df.sleep_for('-1 s')",
         "df.call('')",
     ] {
         assert!(db.error(format!("SELECT {call}")).code.starts_with("22"), "{call}");
