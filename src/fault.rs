@@ -2,7 +2,8 @@
 //!
 //! A test arms a point by writing an action to the file `outlast_faults/<point>` in the data directory.
 //! The first worker to get there renames the file to `<point>.hit`, writes its pid to `<point>.pid`, and
-//! acts. A `pause` lasts until the `.hit` file is removed; a `freeze` is deaf to signals meanwhile.
+//! acts. A `pause` lasts until the `.hit` file is removed; a `freeze` is deaf to signals meanwhile. If the
+//! file lists more actions, the worker leaves the rest for the next to arrive; `pass` does nothing.
 //!
 //! A switch takes a safeguard away for as long as its file exists: `skip_exit_hook`, `skip_eviction`
 //! and `split_checkpoint`.
@@ -43,11 +44,17 @@ mod armed {
         if !is_armed(name) || std::fs::rename(file(name, ""), &hit).is_err() {
             return;
         }
-        let action = std::fs::read_to_string(&hit).unwrap_or_default();
+        let script = std::fs::read_to_string(&hit).unwrap_or_default();
+        let (action, rest) = script.trim().split_once(' ').unwrap_or((script.trim(), ""));
+        if !rest.is_empty() {
+            let draft = file(name, ".next");
+            let _ = std::fs::write(&draft, rest).and_then(|()| std::fs::rename(draft, file(name, "")));
+        }
         let _ = std::fs::write(file(name, ".pid"), std::process::id().to_string());
         // An I/O error: the engine's trouble, which no step is to blame for.
         let failure = Failure::new("58030", format!("fault injected at {name}"));
-        match action.trim() {
+        match action {
+            "pass" => {}
             "error" => pg::raise(failure),
             "fatal" => pg::error::report(Level::Fatal, &failure),
             "kill" => process::kill_self(),

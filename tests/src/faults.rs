@@ -25,6 +25,11 @@ impl Armed {
         Self::write(cluster, name, &format!("{fault:?}").to_lowercase())
     }
 
+    /// Kills every other worker to get there, `times` in all, so that the work gets a little further each time.
+    pub fn stutter(cluster: &Cluster, name: &str, times: usize) -> Self {
+        Self::write(cluster, name, &"kill pass ".repeat(times))
+    }
+
     pub fn switch(cluster: &Cluster, name: &str) -> Self {
         Self::write(cluster, name, "")
     }

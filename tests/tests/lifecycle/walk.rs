@@ -50,10 +50,35 @@ fn walk(fault: Fault, step_commit: &str) {
     }
 }
 
+/// The walk strikes a point's first visitor. This gives every kind of step, timer and admission its turn.
+fn crash_at_every_other_commit(step_commit: &str) {
+    let workload =
+        Workload::new(cluster().set("outlast.max_executors", 1).set("outlast.step_commit", step_commit));
+    let cluster = &workload.cluster;
+    let crashes = || cluster.log_lines(&["was terminated by signal 9"]).len();
+    for (point, least) in [
+        ("executor.commit", 20),
+        ("executor.committed", 10),
+        ("dispatcher.commit", 2),
+        ("dispatcher.admit", 2),
+    ] {
+        let (armed, before) = (Armed::stutter(cluster, point, 40), crashes());
+        workload.submit();
+        workload.finish(&format!("between crashes at {point}"));
+        // A worker that is at the point would arm it again.
+        cluster.kill();
+        drop(armed);
+        cluster.start_again();
+        workload.finish(&format!("after crashes at {point}"));
+        assert_eq!(workload.audit(), [""; 0], "after crashes at {point}");
+        assert!(crashes() - before >= least, "{point} was reached too seldom");
+    }
+}
+
 macro_rules! walks {
     ($($step_commit:ident),*) => {$(
         mod $step_commit {
-            use super::{Fault, walk};
+            use super::{Fault, crash_at_every_other_commit, walk};
 
             #[test]
             fn the_guarantees_survive_a_pause_at_every_point() {
@@ -73,6 +98,11 @@ macro_rules! walks {
             #[test]
             fn the_guarantees_survive_sigkill_at_every_point() {
                 walk(Fault::Kill, stringify!($step_commit));
+            }
+
+            #[test]
+            fn the_guarantees_survive_sigkill_at_every_other_commit() {
+                crash_at_every_other_commit(stringify!($step_commit));
             }
         }
     )*};
