@@ -123,6 +123,6 @@ fn pg_cron_keeps_working_beside_a_schedule() {
         "CREATE EXTENSION pg_cron; SELECT df.define('by cron', note('pg_cron')), df.schedule('s', '* * * * *', 'tick');
          SELECT cron.schedule('* * * * *', $$SELECT df.submit('by cron')$$)",
     );
-    let db = clock.outage_until(&cluster, "2040-01-01 00:00:56");
-    db.wait_for("SELECT count(DISTINCT tag) FROM log WHERE tag = 'pg_cron' OR tag LIKE '2040%'", 2);
+    let db = clock.outage_until(&cluster, "2040-01-01 00:00:52");
+    db.wait_for("SELECT bool_or(tag = 'pg_cron'), bool_or(tag = '2040-01-01T00:01:00Z') FROM log", "t|t");
 }

@@ -19,9 +19,9 @@ use hop::Hop;
 use pool::Pools;
 use transfer::{Next, Transfer};
 
-/// A transfer may need two sockets while it connects, or three descriptors for a lookup, and an idle
-/// connection may be kept beside it.
-const DESCRIPTORS_PER_TRANSFER: usize = 4;
+/// A transfer may need two sockets while it connects, or three descriptors for a lookup. If idle
+/// connections leave it none, it waits.
+const DESCRIPTORS_PER_TRANSFER: usize = 3;
 const STARVED_PAUSE: Duration = Duration::from_millis(100);
 /// Lets a new transfer on a kept connection get as far as sending in one `drive`.
 const ROUNDS: usize = 3;
