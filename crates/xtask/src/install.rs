@@ -40,15 +40,9 @@ pub struct Options {
     no_build: bool,
 }
 
-pub fn has_cli() -> bool {
-    Path::new("crates/cli").exists()
-}
-
 pub fn build(server: &Installation) -> Result<()> {
     extension::build(server, Profile::Release)?;
-    if has_cli() {
-        run(shell::cargo("build").args(["--release", "--locked", "--package", "outlast-cli"]))?;
-    }
+    run(shell::cargo("build").args(["--release", "--locked", "--package", "outlast-cli"]))?;
     Ok(())
 }
 
@@ -62,10 +56,8 @@ pub fn install(options: &Options) -> Result<()> {
 
 fn copy(server: &Installation, places: &Places) -> Result<()> {
     let mut written = extension::install(&extension::library(Profile::Release), server, &places.destdir)?;
-    if has_cli() {
-        install_cli(&places.cli())?;
-        written.push(places.cli());
-    }
+    install_cli(&places.cli())?;
+    written.push(places.cli());
     for path in written {
         say(format!("Installed {}", path.display()));
     }

@@ -2,7 +2,7 @@
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{env, thread};
@@ -11,7 +11,7 @@ use anyhow::{Result, ensure};
 use outlast_cluster::{Installation, cache_dir, files, process};
 
 use crate::shell::{self, run, say};
-use crate::{extension, install, package, scratch};
+use crate::{extension, package, scratch};
 
 const GREETING: &str = "hello from outside";
 
@@ -44,19 +44,18 @@ fn check_in(dir: &Path, server: &Installation) -> Result<()> {
     }
 
     make("package", &server.pg_config)?;
-    let deb = target.join("package").join(package::file_name(&package::extension_package(server))?);
-    run(Command::new("dpkg-deb").arg("--extract").arg(deb).arg(dir.join("packaged")))?;
-    run_work("the package", packaged)?;
+    for name in [&package::extension_package(server), package::CLI_PACKAGE] {
+        let deb = target.join("package").join(package::file_name(name)?);
+        run(Command::new("dpkg-deb").arg("--extract").arg(deb).arg(dir.join("packaged")))?;
+    }
+    run_work("the package", packaged, &[dir.join("packaged/usr/bin/outlast")])?;
 
     make("install", &server.pg_config)?;
-    run_work("make install", made.clone())?;
-    if install::has_cli() {
-        run(Command::new(dir.join("made/usr/local/bin/outlast")).arg("--version"))?;
-        let mut cargo = shell::cargo("install");
-        cargo.args(["--locked", "--git", &format!("file://{}", clone.display()), "outlast-cli", "--root"]);
-        run(cargo.arg(dir.join("cargo")).env("CARGO_TARGET_DIR", &target).current_dir(dir))?;
-        run(Command::new(dir.join("cargo/bin/outlast")).arg("--version"))?;
-    }
+    let mut cargo = shell::cargo("install");
+    cargo.args(["--locked", "--git", &format!("file://{}", clone.display()), "outlast-cli", "--root"]);
+    run(cargo.arg(dir.join("cargo")).env("CARGO_TARGET_DIR", &target).current_dir(dir))?;
+    let commands = ["made/usr/local/bin/outlast", "cargo/bin/outlast"].map(|path| dir.join(path));
+    run_work("make install", made.clone(), &commands)?;
 
     make("uninstall", &server.pg_config)?;
     let left = extension::installed_files(&made, Path::new("/"));
@@ -65,7 +64,7 @@ fn check_in(dir: &Path, server: &Installation) -> Result<()> {
     Ok(())
 }
 
-fn run_work(source: &str, installation: Installation) -> Result<()> {
+fn run_work(source: &str, installation: Installation, commands: &[PathBuf]) -> Result<()> {
     let server = scratch::start(installation, &[("outlast.http_allow", "127.0.0.1/32")])?;
     let sql = |statement: &str| -> Result<String> {
         Ok(process::output(server.client_command("psql").args(["-XAtc", statement]))?.trim().to_owned())
@@ -86,6 +85,13 @@ fn run_work(source: &str, installation: Installation) -> Result<()> {
             server.log_tail(30)
         );
         thread::sleep(Duration::from_millis(50));
+    }
+    sql(&format!("SELECT df.define('greet', df.expect(df.http('{url}', 'GET')))"))?;
+    for command in commands {
+        let mut submit = Command::new(command);
+        let shown =
+            process::output(submit.args(["submit", "greet", "--watch", "--json"]).envs(server.client_env()))?;
+        ensure!(shown.contains(GREETING), "{} printed {shown}", command.display());
     }
     say(format!("Installed from {source}, it ran a workflow and a request"));
     Ok(())

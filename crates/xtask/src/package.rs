@@ -24,16 +24,14 @@ pub fn package(server: &Installation) -> Result<()> {
     let depends = format!("postgresql-{}, ca-certificates, {}", server.major, deb.libraries_of(&written[0])?);
     deb.finish(&depends, "durable workflows and asynchronous HTTP for PostgreSQL")?;
 
-    if install::has_cli() {
-        let deb = Deb::begin(CLI_PACKAGE.to_owned())?;
-        let program = deb.root().join("usr/bin/outlast");
-        install::install_cli(&program)?;
-        deb.finish(&deb.libraries_of(&program)?, "command line and dashboard for pg_outlast")?;
-    }
+    let deb = Deb::begin(CLI_PACKAGE.to_owned())?;
+    let program = deb.root().join("usr/bin/outlast");
+    install::install_cli(&program)?;
+    deb.finish(&deb.libraries_of(&program)?, "command line and dashboard for pg_outlast")?;
     Ok(())
 }
 
-const CLI_PACKAGE: &str = "outlast-cli";
+pub const CLI_PACKAGE: &str = "outlast-cli";
 
 pub fn extension_package(server: &Installation) -> String {
     format!("postgresql-{}-outlast", server.major)
