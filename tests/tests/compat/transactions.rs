@@ -17,7 +17,8 @@ fn an_instance_runs_however_late_its_transaction_commits() {
         "SELECT count(*) FROM pg_stat_activity WHERE usename = 'late' AND backend_type LIKE '%executor'",
         0,
     );
-    db.execute("COMMIT");
+    // pg_durable gives an instance up after about five seconds.
+    db.execute("SELECT pg_sleep_until(now() + '8 s'); COMMIT");
     assert_eq!(db.finish(&late), "completed");
 }
 
