@@ -43,6 +43,7 @@ fn outlast_workers(call: &Call) -> Result<Reply, Failure> {
 struct Observed {
     has_launcher: bool,
     is_disabled: bool,
+    is_disk_full: bool,
     lacks_slots: bool,
     slots: u32,
     /// Lanes that wait because `outlast.max_executors` are busy with other lanes.
@@ -63,6 +64,7 @@ fn observe(database: Oid) -> Observed {
         Observed {
             has_launcher: roster.launcher.is_some(),
             is_disabled: roster.disabled,
+            is_disk_full: roster.full_disk.is_recent(now),
             lacks_slots: roster.waiting_for_slots(database, now),
             slots: roster.limits.slots,
             unserved_lanes: lanes().filter(|lane| roster.is_contended() && !served(lane.key)).count(),
@@ -121,6 +123,12 @@ fn outlast_worker_health(call: &Call) -> Result<Reply, Failure> {
                 "error",
                 "The launcher is not running.",
                 "See the server log. It needs a free slot in max_worker_processes.",
+            ),
+            (
+                seen.is_disk_full,
+                "error",
+                "A worker of this server has just found a disk full, so some work waits.",
+                "Make room. The server log names the file, and the work goes on by itself.",
             ),
             (
                 blocked(Reason::Failing),

@@ -199,7 +199,9 @@ impl Executor {
             // A full disk, an I/O error or a dropped extension is no fault of the step's, which stays runnable.
             let is_ours = stage == Stage::Engine
                 && (failure.sqlstate.starts_with("58") || failure.sqlstate.starts_with("08"));
-            if is_ours || failure.sqlstate == "53100" || (stage == Stage::Engine && store::is_stale(&failure))
+            if is_ours
+                || failure.sqlstate == super::DISK_FULL
+                || (stage == Stage::Engine && store::is_stale(&failure))
             {
                 return Err(failure);
             }

@@ -25,6 +25,7 @@ use crate::{fault, settings};
 
 /// A dispatcher looks at the roster at least this often, which costs no query.
 pub const LONGEST_SLEEP: Time = outlast_roster::SECOND;
+const DISK_FULL: &str = "53100";
 
 thread_local! {
     static TICKET: Cell<Option<Ticket>> = const { Cell::new(None) };
@@ -150,7 +151,13 @@ fn tolerate(ticket: Ticket, doing: &str, failure: Failure) -> Result<(), Failure
         return Err(failure);
     }
     let message = format!("pg_outlast could not {doing}: {}", failure.message);
-    if LOGGED.with_borrow_mut(|logged| logged.len() < REMEMBERED && logged.insert(message.clone())) {
+    let is_news = if failure.sqlstate == DISK_FULL {
+        let now = process::now();
+        shmem::roster(|roster| roster.full_disk.meet(now))
+    } else {
+        LOGGED.with_borrow_mut(|logged| logged.len() < REMEMBERED && logged.insert(message.clone()))
+    };
+    if is_news {
         // The detail may quote somebody's data.
         error::report(
             Level::Warning,

@@ -35,6 +35,7 @@ plain_struct! {
         pub overflowed: bool,
         /// A role was renamed, which the launcher must tell every database.
         pub renamed: bool,
+        pub full_disk: FullDisk,
         pub limits: Limits,
         pub slots: Bounded<Slot, MAX_SLOTS>,
         pub databases: Bounded<Database, MAX_DATABASES>,

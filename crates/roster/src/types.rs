@@ -294,3 +294,32 @@ impl Lane {
         self.from != Position::END
     }
 }
+
+plain_struct! {
+    /// Every worker meets a full disk, at file after file, and a log line for each would fill it further.
+    #[derive(Clone, Copy, Default)]
+    pub struct FullDisk {
+        met_at: Time,
+        logged_at: Time,
+    }
+}
+
+impl FullDisk {
+    const LOG_PERIOD: Time = 60 * SECOND;
+    /// Longer than any pause before a worker tries again.
+    const MEMORY: Time = 10 * SECOND;
+
+    /// Returns whether it is time to log it.
+    pub fn meet(&mut self, now: Time) -> bool {
+        self.met_at = now;
+        let is_due = !(-Self::LOG_PERIOD..Self::LOG_PERIOD).contains(&(now - self.logged_at));
+        if is_due {
+            self.logged_at = now;
+        }
+        is_due
+    }
+
+    pub fn is_recent(&self, now: Time) -> bool {
+        (-Self::MEMORY..Self::MEMORY).contains(&(now - self.met_at))
+    }
+}

@@ -6,6 +6,7 @@ mod backups;
 mod chaos;
 mod databases;
 mod epochs;
+mod full_disk;
 mod named;
 mod outages;
 mod ownership;

@@ -112,9 +112,9 @@ fn a_read_only_server_holds_work_quietly_and_then_recovers() {
     assert_quiet(&cluster);
 }
 
-/// The disk isn't really full: a trigger raises the error that PostgreSQL would, 53100.
+/// A trigger raises the error that PostgreSQL would if only this table's disk were full.
 #[test]
-fn a_full_disk_fails_no_step_and_is_logged_once() {
+fn a_full_disk_under_one_table_fails_no_step_and_holds_up_no_other() {
     let cluster = cluster().set("outlast.max_executors", 1).set("outlast.idle_timeout", "1h").start();
     let db = furnish(cluster.connect());
     db.execute(

@@ -4,8 +4,8 @@ use outlast_testkit::{literal, wait_until};
 
 use crate::support::*;
 
-fn poison_is_failed_and_its_neighbours_are_not(poison: &str, sign: &str) {
-    let cluster = cluster().start();
+fn poison_is_failed_and_its_neighbours_are_not(poison: &str, sign: &str, step_commit: &str) {
+    let cluster = cluster().set("outlast.step_commit", step_commit).start();
     let db = furnish(cluster.connect());
     // Each is running at the first crashes, and lasts long enough to be running at the next.
     let innocent = "'INSERT INTO effects SELECT ''innocent'' FROM pg_sleep(0.3)'";
@@ -29,11 +29,13 @@ fn poison_is_failed_and_its_neighbours_are_not(poison: &str, sign: &str) {
 fn a_step_that_crashes_the_server_is_failed_after_a_few_attempts() {
     let poison =
         "DO $$ BEGIN EXECUTE format('COPY (SELECT) TO PROGRAM %L', 'kill -9 ' || pg_backend_pid()); END $$";
-    poison_is_failed_and_its_neighbours_are_not(poison, "was terminated by signal 9");
+    for step_commit in ["synchronous", "pipelined"] {
+        poison_is_failed_and_its_neighbours_are_not(poison, "was terminated by signal 9", step_commit);
+    }
 }
 
 #[test]
 fn a_step_that_ends_its_own_session_is_failed_after_a_few_attempts() {
     let poison = "SELECT pg_terminate_backend(pg_backend_pid()), pg_sleep(600)";
-    poison_is_failed_and_its_neighbours_are_not(poison, "FATAL:  terminating");
+    poison_is_failed_and_its_neighbours_are_not(poison, "FATAL:  terminating", "synchronous");
 }

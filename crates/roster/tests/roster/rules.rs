@@ -159,3 +159,13 @@ fn work_that_does_not_fit_the_roster_is_looked_for_again() {
     }
     assert!(roster.overflowed);
 }
+
+#[test]
+fn a_full_disk_is_logged_once_a_minute_and_soon_forgotten() {
+    let mut disk = FullDisk::default();
+    assert!(!disk.is_recent(NOW));
+    // The third is a worker that read the clock before the first did.
+    let logged = [0, 1, -1, 59, 60, 61].map(|seconds| disk.meet(NOW + seconds * SECOND));
+    assert_eq!(logged, [true, false, false, false, true, false]);
+    assert!(disk.is_recent(NOW + 66 * SECOND) && !disk.is_recent(NOW + 80 * SECOND));
+}
