@@ -73,8 +73,8 @@ fn df_send(call: &Call) -> Result<Reply, Failure> {
     if key.is_some_and(|key| !keys::claim_signal(&store, number, &key)) {
         return call.reply("duplicate");
     }
-    let is_awaited = view::signal_waits(&snapshot.instance.graph, &snapshot.state, &name)
-        > blobs::pending_signals(&store, number, &name);
+    let waits = view::signal_waits(&snapshot.instance.graph, &snapshot.state, &name);
+    let is_awaited = !blobs::has_signals(&store, number, &name, waits);
     blobs::add_signal(&store, number, &name, &data)?;
     call.reply(if is_awaited { "delivered" } else { "buffered" })
 }

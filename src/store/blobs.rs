@@ -1,13 +1,27 @@
 //! What the state machine keeps outside its state: large values, and signals that nobody has read yet.
 
-use outlast_engine::{Event, Failure, Storage};
+use std::cell::Cell;
 
-use super::{Store, inbox, launch};
+use outlast_engine::{Failure, Storage};
+
+use super::{Epoch, Store, inbox, launch};
 use crate::pg::table::{RowId, Scan};
 use crate::{pg, settings};
 
 /// Longer than any real name, and short enough for an index entry.
 const MAX_SIGNAL_NAME_BYTES: usize = 1000;
+
+/// How many signals an instance had pending just before the one with this id.
+#[derive(Clone, Copy)]
+struct Tally {
+    of: (Epoch, i64),
+    id: i64,
+    count: usize,
+}
+
+thread_local! {
+    static LAST_TALLY: Cell<Option<Tally>> = const { Cell::new(None) };
+}
 
 /// Good while the instance is locked, or has ended.
 pub struct Blobs<'a> {
@@ -55,8 +69,26 @@ pub fn signal_rows(store: &Store, instance: i64) -> Vec<RowId> {
     store.table(c"signal").collect(Scan::on(c"signal_pkey", &[&instance]), usize::MAX, |row| row.id())
 }
 
-pub fn pending_signals(store: &Store, instance: i64, name: &str) -> usize {
-    store.table(c"signal").collect(Scan::on(c"signal_pkey", &[&instance, &name]), usize::MAX, |_| ()).len()
+/// Whether at least `count` signals of this name are pending.
+pub fn has_signals(store: &Store, instance: i64, name: &str, count: usize) -> bool {
+    let key: [&dyn pg::ToDatum; 2] = [&instance, &name];
+    store.table(c"signal").collect(Scan::on(c"signal_pkey", &key).live(true), count, |_| ()).len() >= count
+}
+
+/// Whether the signal with this id is within the limit. Every signal draws an id, so the ids drawn since the last
+/// count bound how many have come, and a burst needn't count its predecessors again for each of its signals.
+fn has_room(store: &Store, instance: i64, id: i64, limit: usize) -> bool {
+    let of = (store.epoch(), instance);
+    let at_most = |tally: Tally| Some(tally.count + usize::try_from(id - tally.id).ok()?);
+    if LAST_TALLY.get().filter(|tally| tally.of == of).and_then(at_most).is_some_and(|most| most < limit) {
+        return true;
+    }
+    let count = store
+        .table(c"signal")
+        .collect(Scan::on(c"signal_pkey", &[&instance]).live(true), limit, |_| ())
+        .len();
+    LAST_TALLY.set(Some(Tally { of, id, count }));
+    count < limit
 }
 
 /// Keeps a signal until a wait takes it, and prods the instance to look.
@@ -67,18 +99,13 @@ pub fn add_signal(store: &Store, instance: i64, name: &str, data: &serde_json::V
             format!("signal name is longer than {MAX_SIGNAL_NAME_BYTES} bytes"),
         ));
     }
-    let (table, limit) = (store.table(c"signal"), settings::MAX_PENDING_SIGNALS.get() as usize);
-    if table.collect(Scan::on(c"signal_pkey", &[&instance]), limit, |_| ()).len() >= limit {
+    let (id, limit) = (store.next_value(c"message_id"), settings::MAX_PENDING_SIGNALS.get() as usize);
+    if !has_room(store, instance, id, limit) {
         return Err(Failure::new("54000", format!("the instance already has {limit} pending signals"))
             .with_hint("Wait for it to read some, or raise outlast.max_pending_signals."));
     }
     let data = launch::payload("signal data", data)?;
-    table.insert(&[
-        ("instance", &instance),
-        ("name", &name),
-        ("id", &store.next_value(c"message_id")),
-        ("data", &data),
-    ]);
-    inbox::post(store, instance, &Event::Tick);
+    store.table(c"signal").insert(&[("instance", &instance), ("name", &name), ("id", &id), ("data", &data)]);
+    inbox::prod(store, instance);
     Ok(())
 }

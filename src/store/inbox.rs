@@ -28,6 +28,15 @@ pub fn post(store: &Store, instance: i64, event: &Event) {
     post_depending(store, instance, event, None);
 }
 
+/// Has the instance look for signals. One look finds all that this transaction sends.
+pub fn prod(store: &Store, instance: i64) {
+    let is_own_prod = |row: &Row| row.is_uncommitted() && row.get::<String>("kind") == "signal";
+    let newest = table(store).first(Scan::on(c"inbox_pkey", &[&instance]).backward().live(true), is_own_prod);
+    if newest != Some(true) {
+        post(store, instance, &Event::Tick);
+    }
+}
+
 pub fn post_depending(store: &Store, instance: i64, event: &Event, transaction: Option<u64>) {
     let kind = match event {
         Event::Cancel { .. } => "cancel",
@@ -89,6 +98,7 @@ pub fn clear(store: &Store, instance: i64) {
 #[derive(Clone, Copy, Default)]
 pub struct Pending {
     pub cancel: bool,
+    pub pause: bool,
     /// This transaction has posted a cancel, which nobody else can see yet.
     pub own_cancel: bool,
     pub own_signal: bool,
@@ -97,10 +107,11 @@ pub struct Pending {
 
 pub fn pending(store: &Store, instance: i64) -> Pending {
     let read = |row: &Row| (row.get::<String>("kind"), row.is_uncommitted());
-    let messages = table(store).collect(Scan::on(c"inbox_pkey", &[&instance]), usize::MAX, read);
+    let messages = table(store).collect(Scan::on(c"inbox_pkey", &[&instance]).live(true), usize::MAX, read);
     let own = |wanted: &str| messages.iter().any(|(kind, own)| *own && kind == wanted);
     Pending {
         cancel: messages.iter().any(|(kind, _)| kind == "cancel"),
+        pause: messages.iter().any(|(kind, _)| kind == "pause"),
         own_cancel: own("cancel"),
         own_signal: own("signal"),
         own_resume: own("resume"),

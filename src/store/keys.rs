@@ -65,7 +65,8 @@ pub fn claim(
         VALUES ($1, $2, $3, $3, $4, $5, $6, $7, $8) ON CONFLICT DO NOTHING";
     loop {
         process::check_interrupts();
-        match read(store, Scan::on(c"submission_pkey", &[&workflow, &key])) {
+        // Live, so that SERIALIZABLE callers with different keys don't conflict. The insert catches a row that it misses.
+        match read(store, Scan::on(c"submission_pkey", &[&workflow, &key]).live(true)) {
             Some(found) if !found.is_live(store) => {
                 store.execute("DELETE FROM outlast.submission WHERE instance = $1", &[&found.instance]);
             }

@@ -123,3 +123,51 @@ fn bad_arguments_get_clear_errors() {
     }
     db.result(&db.value("SELECT df.submit('job', run_at => '-infinity')"));
 }
+
+#[test]
+fn serializable_callers_with_nothing_in_common_do_not_conflict() {
+    let (cluster, db) = start();
+    db.execute("SELECT df.define('job', df.wait_for_signal('go')), df.create_queue('q')");
+    let callers = [cluster.connect(), cluster.connect()];
+    for call in
+        ["submit('job', key => '#', queue => 'q')", "send(df.find('job', '#'), 'go', dedupe_key => 'e')"]
+    {
+        callers.iter().for_each(|caller| caller.execute("BEGIN ISOLATION LEVEL SERIALIZABLE"));
+        for key in 0..4 {
+            callers[key % 2].execute(format!("SELECT df.{}", call.replace('#', &key.to_string())));
+        }
+        callers.iter().for_each(|caller| caller.execute("COMMIT"));
+    }
+    db.wait_for("SELECT count(*) FROM df.runs WHERE status = 'completed'", 4);
+}
+
+#[test]
+fn an_old_snapshot_still_finds_a_key_and_signals_its_instance() {
+    let (cluster, db) = start();
+    db.execute("SELECT df.define('job', df.wait_for_signal('go'))");
+    let old = cluster.connect();
+    old.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1");
+    let id = db.value("SELECT df.submit('job', key => 'k')");
+    await_wait(&db, &id, "signal");
+    assert_eq!(old.value("SELECT df.submit('job', key => 'k')"), id);
+    assert_eq!(old.value("SELECT df.send(df.find('job', 'k'), 'go')"), "delivered");
+    old.execute("COMMIT");
+    db.result(&id);
+}
+
+#[test]
+fn a_burst_of_signals_reads_few_rows_and_stops_exactly_at_the_limit() {
+    let (_cluster, db) = start_with(builder().set("outlast.max_pending_signals", 1000));
+    let id = db.start("df.wait_for_signal('go')");
+    await_wait(&db, &id, "signal");
+    let send = |name| format!("SELECT df.send('{id}', '{name}')");
+    db.execute(format!("BEGIN; SAVEPOINT s; {}; ROLLBACK TO s", send("go")));
+    db.execute(format!("{} FROM generate_series(1, 999); {}", send("other"), send("go")));
+    let read = db
+        .int("SELECT sum(idx_tup_fetch) FROM pg_stat_xact_user_tables WHERE relname IN ('signal', 'inbox')");
+    assert!(read < 50_000, "{read}");
+    db.execute("SAVEPOINT s");
+    assert_eq!(db.error(send("other")).code, "54000");
+    db.execute("ROLLBACK TO s; COMMIT");
+    db.result(&id);
+}
