@@ -11,6 +11,10 @@ CREATE TABLE outlast.queue (
 ) USING heap;
 COMMENT ON TABLE outlast.queue IS 'The limits of each queue.';
 
+-- The dispatcher goes by the old limit until the change commits, so only it can tell which partitions to reopen.
+CREATE TABLE outlast.queue_change (queue text COLLATE "C" NOT NULL) USING heap;
+COMMENT ON TABLE outlast.queue_change IS 'Queues with a new partition limit that the dispatcher has yet to act on.';
+
 -- Everybody else only inserts here, and the dispatcher alone writes the two tables below. So nobody waits.
 CREATE TABLE outlast.queue_notice (
     instance bigint NOT NULL,
@@ -81,12 +85,8 @@ BEGIN
     VALUES (wanted, outlast._stamp(), caller, pg_get_userbyid(caller), total, each_key, rate, period, false)
     ON CONFLICT DO NOTHING;
     PERFORM outlast._lock_queue(caller, wanted);
-    -- A higher limit makes room in every full partition. One notice for each is enough to open it.
-    INSERT INTO outlast.queue_notice
-    SELECT DISTINCT ON (a.partition_key) a.instance, a.stamp, clock_timestamp()
-    FROM outlast.admission AS a JOIN outlast.queue AS q ON q.name = a.queue
-    WHERE a.queue = wanted AND a.parked IS NOT NULL AND q.partition_concurrency IS DISTINCT FROM each_key
-    ORDER BY a.partition_key, a.parked;
+    INSERT INTO outlast.queue_change
+    SELECT name FROM outlast.queue WHERE name = wanted AND partition_concurrency IS DISTINCT FROM each_key;
     UPDATE outlast.queue SET concurrency = total, partition_concurrency = each_key, rate_limit = rate, rate_period = period
     WHERE name = wanted;
 END

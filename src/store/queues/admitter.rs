@@ -10,7 +10,7 @@ use super::rate::Window;
 use crate::pg::lock::{self, Wait};
 use crate::pg::table::Scan;
 use crate::pg::{Timestamp, ToDatum, process};
-use crate::store::{Queue, Store, cursor, instance};
+use crate::store::{Queue, Store, cursor, inbox, instance};
 
 const NOTICES: usize = 256;
 /// Each admitted instance is locked until the commit, and the lock table is shared.
@@ -42,6 +42,7 @@ struct Memo {
 impl Admitter {
     pub fn start(store: &Store) -> Self {
         let mut admitter = Self { read: Position::FIRST, behind_since: None, queues: HashMap::new() };
+        line::reopen_changed(store);
         for queue in line::queues(store) {
             admitter.memo(&queue);
         }
@@ -193,13 +194,17 @@ impl Admitter {
     }
 }
 
-/// False if the instance is locked, paused or no longer waiting.
+/// False if the instance is locked, paused or no longer waiting, or if its inbox says that it soon will be.
 fn start(store: &Store, number: i64, now: Micros) -> bool {
     let found = lock::own_number(store.anchor(), number, Wait::No).then(|| cursor::find(store, number, true));
     let Some(mut found) = found.flatten().filter(|found| found.cursor.is_queued() && !found.cursor.paused)
     else {
         return false;
     };
+    let pending = inbox::pending(store, number);
+    if pending.pause || pending.cancel {
+        return false;
+    }
     found.cursor.start_at = Some(now);
     found.cursor.schedule_start(false, now);
     found.cursor.write(store, Some(found.row), now);

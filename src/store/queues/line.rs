@@ -1,5 +1,7 @@
 //! Table `admission`: where each instance stands in its queue. Only the dispatcher writes it.
 
+use std::collections::BTreeSet;
+
 use outlast_engine::Micros;
 
 use super::Placement;
@@ -78,6 +80,19 @@ pub fn queues(store: &Store) -> Vec<String> {
         ORDER BY queue LIMIT 1";
     let after = |name: &String| store.value(NEXT, &[&store.stamp(), name]);
     std::iter::successors(after(&String::new()), after).collect()
+}
+
+/// A new limit may make room in every full partition of its queue. One notice for each is enough to open it.
+pub fn reopen_changed(store: &Store) {
+    const CHANGED: &str = "DELETE FROM outlast.queue_change RETURNING queue";
+    const REOPEN: &str = "
+        INSERT INTO outlast.queue_notice (instance, stamp, due_at)
+        SELECT DISTINCT ON (partition_key) instance, stamp, now() FROM outlast.admission
+        WHERE queue = $1 AND parked IS NOT NULL ORDER BY partition_key, parked";
+    let changed: BTreeSet<String> = store.query(CHANGED, &[], |row| row.get("queue")).into_iter().collect();
+    for queue in &changed {
+        store.execute(REOPEN, &[queue]);
+    }
 }
 
 impl Entry {

@@ -165,3 +165,32 @@ fn only_its_owner_changes_a_queue_and_limits_must_make_sense() {
         assert_eq!(other.error(format!("SELECT df.{call}")).code, code, "{call}");
     }
 }
+
+#[test]
+fn an_instance_that_is_paused_or_cancelled_on_arrival_uses_up_no_limit() {
+    let (_cluster, db) = start();
+    db.execute(format!("{HELD}, df.create_queue('q', 1, rate_limit => 2, rate_period => '1 day')"));
+    // More than a commit locks, so that the dispatcher finds some of them free.
+    db.execute(
+        "SELECT df.cancel(df.submit('quick', '0', queue => 'q')) FROM generate_series(1, 40);
+         SELECT df.pause(df.submit('quick', '1', queue => 'q')), df.submit('quick', '2', queue => 'q')",
+    );
+    db.wait_for("SELECT tag FROM log", 2);
+    tell(&db, 1, "resume(id)");
+    await_all(&db);
+    assert_eq!(log(&db), "2 1");
+}
+
+#[test]
+fn a_higher_partition_limit_reaches_those_that_arrived_before_its_commit() {
+    let (cluster, db) = start();
+    db.execute(format!("{HELD}, df.create_queue('q', partition_concurrency => 1)"));
+    let slow = cluster.connect();
+    slow.execute("BEGIN; SELECT df.create_queue('q', partition_concurrency => 3)");
+    db.execute("SELECT df.submit('held', to_jsonb(g), queue => 'q', partition_key => 'p') FROM generate_series(1, 4) g");
+    db.wait_for("SELECT count(parked) FROM outlast.admission", 3);
+    slow.execute("COMMIT");
+    await_admitted(&db, "1 2 3");
+    db.execute("SELECT df.create_queue('q')");
+    await_admitted(&db, "1 2 3 4");
+}
