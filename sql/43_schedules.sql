@@ -4,6 +4,8 @@ CREATE TABLE outlast.schedule (
     owner oid NOT NULL,
     owner_name text NOT NULL,
     workflow text COLLATE "C" NOT NULL,
+    -- The workflow's version when it was scheduled, which shows whether the name has since changed hands.
+    definition bigint NOT NULL,
     input jsonb NOT NULL,
     cron text NOT NULL,
     -- Set if the text above is an interval.

@@ -35,7 +35,7 @@ fn df_check(call: &Call) -> Result<Reply, Failure> {
     })
 }
 
-fn syntax_error(graph: &Graph, node: NodeId) -> Result<Option<(String, Finding)>, Failure> {
+pub fn syntax_error(graph: &Graph, node: NodeId) -> Result<Option<(String, Finding)>, Failure> {
     process::check_interrupts();
     let Kind::Sql { query } = &graph.node(node).kind else { return Ok(None) };
     let Some(sql) = check::placeholder_sql(query) else { return Ok(None) };

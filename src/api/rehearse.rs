@@ -1,8 +1,9 @@
 //! `df.test`: running a workflow inside the caller's transaction, in virtual time.
 
+use outlast_engine::schedule::{TICK_VARIABLE, tick_name};
 use outlast_engine::simulate::{self, Host, Simulation};
 use outlast_engine::{Context, Ending, Failure, Micros, Value};
-use outlast_graph::Graph;
+use outlast_graph::{Graph, Kind, NodeId};
 
 use super::{builders, inspect};
 use crate::pg::function::RowSet;
@@ -37,26 +38,44 @@ impl Host for Caller<'_> {
     }
 }
 
+/// Anybody can define a workflow named `SELECT 1`, and must not thereby run code as whoever tests that step.
+fn names_workflow(store: &Store, text: &str) -> Result<bool, Failure> {
+    let Some(workflow) = Workflow::find(store, text).filter(Workflow::is_defined) else { return Ok(false) };
+    let graph = Graph::parse(text)?;
+    if !matches!(&graph.node(NodeId::ROOT).kind, Kind::Sql { query } if query == text) {
+        return Ok(false);
+    }
+    if workflow.owner == catalog::current_user()
+        || super::check::syntax_error(&graph, NodeId::ROOT)?.is_some()
+    {
+        return Ok(true);
+    }
+    Err(Failure::new(
+        "42725",
+        format!("\"{text}\" is both a SQL step and the name of another role's workflow"),
+    )
+    .with_hint("Wrap it in df.sql or df.call to say which you mean."))
+}
+
 fn df_test(call: &Call) -> Result<Reply, Failure> {
     let (store, text) = (Store::open()?, builders::step(call, 0, "graph"));
     let mut host = Caller(&store);
-    let graph = match Workflow::find(&store, &text).filter(Workflow::is_defined) {
-        Some(workflow) => host.definition(&workflow.name)?,
-        None => Graph::parse(&text)?,
-    };
+    let graph = if names_workflow(&store, &text)? { host.definition(&text)? } else { Graph::parse(&text)? };
     let input: Option<serde_json::Value> = call.optional(1);
     input.as_ref().map(|input| launch::payload("input", input)).transpose()?;
+    let start = process::now();
+    // Children are found only as they are reached, and share the context.
+    let mut variables = launch::capture_all(catalog::current_user());
+    variables.insert(TICK_VARIABLE.into(), tick_name(start));
     let context = Context {
         instance_id: "00000000".into(),
         label: None,
-        // Children are found only as they are reached, and share the context.
-        variables: launch::capture_all(catalog::current_user()),
+        variables,
         input,
         seed: process::random(),
         max_result_bytes: settings::max_result_bytes(),
     };
     let [mocks, signals] = [2, 3].map(|index| call.optional::<serde_json::Value>(index).unwrap_or_default());
-    let start = process::now();
     let simulation = simulate::run(&graph, &context, &mocks, &signals, start, &mut host)?;
     call.rows(|rows| {
         for (sequence, record) in (1..).zip(&simulation.records) {

@@ -53,10 +53,11 @@ fn df_schedule(call: &Call) -> Result<Reply, Failure> {
             break old;
         }
     };
-    definitions::resolve(&store, old.owner.oid, &workflow, None)?;
+    let definition = definitions::resolve(&store, old.owner.oid, &workflow, None)?;
     // So that a deployment can repeat the call without losing or shifting a tick.
     let keeps_time = old.cron == cron && old.timezone == timezone;
-    let mut schedule = Schedule { workflow, input, cron, period, timezone, overlap, catch_up, ..old };
+    let mut schedule =
+        Schedule { workflow, definition, input, cron, period, timezone, overlap, catch_up, ..old };
     let next = schedule.timing()?.after(process::now());
     if next.is_none() {
         return Err(invalid(format!("schedule '{}' has no tick in the future", schedule.cron)));

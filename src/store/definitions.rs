@@ -18,7 +18,7 @@ pub enum Privilege {
 
 pub struct Workflow {
     pub name: String,
-    owner: Oid,
+    pub owner: Oid,
     /// `None` once it has been undefined.
     current: Option<i64>,
     /// Earlier definitions of the name were another owner's.
@@ -60,6 +60,19 @@ pub fn resolve(store: &Store, role: Oid, name: &str, pinned: Option<i64>) -> Res
     }
     if !workflow.allows(store, role, Privilege::Submit) {
         return Err(workflow.denied());
+    }
+    Ok(definition)
+}
+
+/// The same for the current version, unless the name has changed hands since `trusted` was one of its versions.
+pub fn resolve_again(store: &Store, role: Oid, name: &str, trusted: i64) -> Result<i64, Failure> {
+    let definition = resolve(store, role, name, None)?;
+    // Looked at second, so that a change of hands between the two looks is seen.
+    if trusted < Workflow::require(store, name)?.first {
+        let message = format!("workflow \"{name}\" has passed to another role since it was scheduled");
+        return Err(
+            Failure::new("42704", message).with_hint("If you trust its new owner, call df.schedule again.")
+        );
     }
     Ok(definition)
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use outlast_engine::schedule::{TICK_VARIABLE, tick_name};
 use outlast_engine::{Failure, Micros, template};
 use outlast_graph::Graph;
 use outlast_roster::{DAWN, NEVER, Oid};
@@ -34,6 +35,8 @@ pub struct Launch {
     pub input: Option<serde_json::Value>,
     /// `None` captures the owner's variables as they are now.
     pub variables: Option<BTreeMap<String, String>>,
+    /// The tick of the schedule that starts it, or started its first ancestor.
+    pub tick: Option<String>,
     pub parent: Option<Parent>,
     pub pinned: Option<i64>,
     pub key: Option<String>,
@@ -51,6 +54,7 @@ impl Launch {
             database: None,
             input: None,
             variables: None,
+            tick: None,
             parent: None,
             pinned: None,
             key: None,
@@ -72,9 +76,10 @@ impl Launch {
             return Err(Failure::new("54000", format!("label is longer than {MAX_LABEL_BYTES} bytes")));
         }
         let target = target(self.database.as_deref())?;
-        let variables = self.variables.clone().unwrap_or_else(|| capture(self.owner.oid, &graph));
+        let mut variables = self.variables.clone().unwrap_or_else(|| capture(self.owner.oid, &graph));
         let calls = graph.called_names().into_iter().next().is_some();
         let pinned = self.pinned.or_else(|| calls.then(|| definitions::newest(store)));
+        variables.extend(self.tick.clone().map(|tick| (TICK_VARIABLE.to_owned(), tick)));
         let input = self.input.as_ref().map(|input| payload("input", input)).transpose()?;
         let now = process::now();
         instance::table(store).insert(&[
@@ -151,6 +156,10 @@ pub fn payload(what: &str, value: &serde_json::Value) -> Result<Vec<u8>, Failure
 /// Only the variables that the graph names: the rest may be secrets that it has no use for.
 pub fn capture(owner: Oid, graph: &Graph) -> BTreeMap<String, String> {
     let value = |name: String| {
+        // So that a workflow written for a schedule can also be submitted by hand.
+        if name == TICK_VARIABLE {
+            return Some((name, tick_name(process::now())));
+        }
         let value = vars()?
             .first(Scan::on(c"vars_pkey", &[&owner, &name]), |row| row.get::<Option<String>>("value"))??;
         Some((name, value))

@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use outlast_engine::schedule::TICK_VARIABLE;
 use outlast_engine::{
     Command, Ending, Event, Failure, HttpBody, HttpCall, Machine, Micros, Report, State, TaskId, TaskKind,
 };
@@ -226,6 +227,7 @@ impl<'a> Run<'a> {
             input: Some(input),
             parent: Some(Parent { instance: parent.number, task, depth }),
             pinned: parent.pinned,
+            tick: parent.context.variables.get(TICK_VARIABLE).cloned(),
             ..Launch::new(self.store, parent.owner.clone(), Source::Definition(definition))
         };
         launch.write(self.store)

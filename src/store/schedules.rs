@@ -20,6 +20,8 @@ pub struct Schedule {
     pub name: String,
     pub owner: Owner,
     pub workflow: String,
+    /// The version that was current when it was scheduled.
+    pub definition: i64,
     pub input: serde_json::Value,
     pub cron: String,
     pub period: Option<Micros>,
@@ -45,6 +47,7 @@ fn read(row: &spi::Row) -> Schedule {
         name: row.get("name"),
         owner: Owner { oid: row.get::<Option<u32>>("role_id").unwrap_or(0), name: row.get("owner_name") },
         workflow: row.get("workflow"),
+        definition: row.get("definition"),
         input: row.get("input"),
         cron: row.get("cron"),
         period: row.get::<Option<Interval>>("period").map(|period| period.0),
@@ -89,8 +92,8 @@ impl Schedule {
         const INSERT: &str = "
             INSERT INTO outlast.schedule
                 (name, stamp, owner, owner_name, workflow, input, cron, timezone, overlap, catch_up, paused,
-                 planned_at, skipped)
-            VALUES ($1, $2, $3, $4, '', '{}', '', '', '', '', false, now(), 0) ON CONFLICT DO NOTHING";
+                 planned_at, skipped, definition)
+            VALUES ($1, $2, $3, $4, '', '{}', '', '', '', '', false, now(), 0, 0) ON CONFLICT DO NOTHING";
         store.execute(INSERT, &[&name, &store.stamp(), &owner.oid, &owner.name]);
     }
 
@@ -99,12 +102,14 @@ impl Schedule {
         const UPDATE: &str = "
             UPDATE outlast.schedule
             SET workflow = $2, input = $3, cron = $4, period = $5, timezone = $6, overlap = $7, catch_up = $8,
-                paused = $9
+                paused = $9, definition = $10
             WHERE name = $1";
         let Self { name, workflow, input, cron, period, timezone, overlap, catch_up, is_paused, .. } = self;
         let period = period.map(Interval);
-        store
-            .execute(UPDATE, &[name, workflow, input, cron, &period, timezone, overlap, catch_up, is_paused]);
+        store.execute(
+            UPDATE,
+            &[name, workflow, input, cron, &period, timezone, overlap, catch_up, is_paused, &self.definition],
+        );
         self.save_progress(store);
         if let Some(at) = self.next_run_at {
             notices::duty(Duty::Schedules, at);
@@ -128,17 +133,16 @@ impl Schedule {
         if !catalog::may_use_schema(self.owner.oid, "df") {
             return Err(Failure::new("42501", "permission denied for schema df"));
         }
-        let definition = definitions::resolve(store, self.owner.oid, &self.workflow, None)?;
-        let mut variables = launch::capture(self.owner.oid, &*definitions::graph(store, definition)?);
-        variables.insert("sys_scheduled_at".into(), schedule::tick_name(tick));
-        let queue = format!("{SCHEDULE_PREFIX}{}", self.name);
+        let definition = definitions::resolve_again(store, self.owner.oid, &self.workflow, self.definition)?;
+        // By owner, since another role may have left runs behind under this name.
+        let (queue, partition) = (format!("{SCHEDULE_PREFIX}{}", self.name), Some(self.owner.name.clone()));
         let launch = Launch {
             label: Some(self.name.clone()),
             input: Some(self.input.clone()),
-            variables: Some(variables),
+            tick: Some(schedule::tick_name(tick)),
             key: Some(schedule::tick_name(tick)),
             // Also under `skip`, so that catching up, running now and repairs can't overlap either.
-            placement: (self.overlap != "allow").then_some(Placement { queue, partition: None, priority: 0 }),
+            placement: (self.overlap != "allow").then_some(Placement { queue, partition, priority: 0 }),
             ..Launch::new(store, self.owner.clone(), Source::Definition(definition))
         };
         launch.write(store)?;
@@ -199,15 +203,21 @@ impl Schedule {
 pub fn run(store: &Store, now: Time) -> Result<Time, Failure> {
     // The one that was served longest ago goes first, so that a long catch-up doesn't keep the others waiting.
     const DUE: &str = "
-        SELECT *, owner AS role_id FROM outlast.schedule
-        WHERE stamp = $1 AND next_run_at <= $2 ORDER BY planned_at LIMIT 1 FOR UPDATE SKIP LOCKED";
+        SELECT name FROM outlast.schedule
+        WHERE stamp = $1 AND next_run_at <= $2 ORDER BY planned_at LIMIT $3 FOR UPDATE SKIP LOCKED";
     const MISPLANNED: &str = "
-        SELECT *, owner AS role_id FROM outlast.schedule
-        WHERE stamp = $1 AND next_run_at IS NOT NULL AND planned_at > $2 LIMIT 1 FOR UPDATE SKIP LOCKED";
+        SELECT name FROM outlast.schedule
+        WHERE stamp = $1 AND next_run_at IS NOT NULL AND planned_at > $2 LIMIT $3 FOR UPDATE SKIP LOCKED";
     const NEXT: &str = "SELECT min(next_run_at) FROM outlast.schedule WHERE stamp = $1 AND next_run_at > $2";
-    let first = |sql, time| store.query(sql, &[&store.stamp(), &Timestamp(time)], read).pop();
+    const READ: &str = "SELECT *, owner AS role_id FROM outlast.schedule WHERE name = $1";
+    let names = |(sql, time)| {
+        store
+            .query(sql, &[&store.stamp(), &Timestamp(time), &(BATCH as i64)], |row| row.get::<String>("name"))
+    };
+    let names = [(DUE, now), (MISPLANNED, now + CLOCK_CORRECTION)].into_iter().flat_map(names);
     let mut budget = BATCH;
-    while let Some(mut schedule) = first(DUE, now).or_else(|| first(MISPLANNED, now + CLOCK_CORRECTION)) {
+    // Read one by one, since each may have a large input.
+    for mut schedule in names.filter_map(|name| store.query(READ, &[&name], read).pop()) {
         let ticks = match schedule.timing() {
             Ok(timing) => schedule.advance(store, &timing, now, budget)?,
             Err(failure) => {

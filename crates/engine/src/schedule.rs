@@ -7,6 +7,8 @@ const SECOND: Micros = 1_000_000;
 const GRACE: Micros = 60 * SECOND;
 /// A clock that goes back by more than this was wrong before. Waiting for it to catch up could take years.
 pub const CLOCK_CORRECTION: Micros = 3 * 3600 * SECOND;
+/// The variable that holds the time of a run's tick.
+pub const TICK_VARIABLE: &str = "sys_scheduled_at";
 const PERIODS: std::ops::RangeInclusive<Micros> = SECOND / 10..=366 * 86_400 * SECOND;
 
 #[derive(Clone, Debug)]

@@ -52,7 +52,7 @@ fn stored_limits(store: &Store, queue: &str) -> Option<Limits> {
 /// A queue that has been dropped holds nothing back.
 fn limits(store: &Store, queue: &str) -> Limits {
     if queue.starts_with(SCHEDULE_PREFIX) {
-        return Limits { concurrency: Some(1), ..Limits::default() };
+        return Limits { partition_concurrency: Some(1), ..Limits::default() };
     }
     stored_limits(store, queue).unwrap_or_default()
 }

@@ -53,6 +53,8 @@ fn check_gives_findings_as_rows() {
     assert_eq!(check("'SELEC 1' ~> 'SELECT $nothing.x'"), ["error|syntax", "error|unbound_name"]);
     assert_eq!(check("df.http('https://example.com') ~> 'SELECT 1'"), ["warning|unchecked_http"]);
     assert_eq!(check("df.expect(df.http('https://example.com')) ~> 'SELECT 1'"), [""; 0]);
+    assert_eq!(check("df.retry('SELECT 1', delay => '1 day')"), ["warning|retry_delay_capped"]);
+    assert_eq!(check("df.retry('SELECT 1', delay => '1 day', max_delay => '1 day')"), [""; 0]);
     for trap in
         ["'SELECT 1' ~> 'SELECT 2' & 'SELECT 3'", "'SELECT 1' ~> 'SELECT true' ?> 'SELECT 2' !> 'SELECT 3'"]
     {

@@ -70,3 +70,19 @@ fn bad_scripts_and_endless_workflows_raise() {
     db.execute("SET statement_timeout = '100 ms'");
     assert_eq!(db.error("SELECT * FROM df.test(df.catch('SELECT pg_sleep(600)', 'SELECT 1'))").code, "57014");
 }
+
+#[test]
+fn another_roles_workflow_cannot_stand_in_for_the_text_under_test() {
+    let (cluster, db) = start();
+    let other = role(&cluster, "other");
+    other.execute(
+        "SELECT df.define(name, note('theirs')) FROM unnest(ARRAY['SELECT 1', df.sleep(1), 'send mail']) AS name",
+    );
+    assert_eq!(db.error("SELECT FROM df.test('SELECT 1')").code, "42725");
+    db.execute("SELECT FROM df.test(df.sleep(1)); SELECT FROM df.test(df.sql('SELECT 1'))");
+    assert_eq!(log(&db), "");
+
+    db.execute("SELECT df.define('notify customer', note('own'))");
+    db.execute("SELECT FROM df.test('notify customer'); SELECT FROM df.test('send mail')");
+    assert_eq!(log(&db), "own theirs");
+}

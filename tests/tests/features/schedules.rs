@@ -144,3 +144,60 @@ fn bad_schedules_are_refused_at_the_call() {
     db.execute("SELECT df.schedule('s', '@daily', 'tick')");
     assert_eq!(db.error("SELECT df.undefine('tick')").code, "2BP01");
 }
+
+#[test]
+fn a_schedule_does_not_follow_its_workflows_name_to_another_owner() {
+    let (cluster, db) = start();
+    let (first, second) = (role(&cluster, "first"), role(&cluster, "second"));
+    first.execute("SELECT df.define('job', 'SELECT 1')");
+    let schedule = "SELECT df.schedule('s', '100 ms', 'job')";
+    db.execute(schedule);
+    first.execute("SELECT df.undefine('job')");
+    second.execute("SELECT df.define('job', note('theirs'))");
+    assert_eq!(db.error("SELECT df.run_schedule('s')").code, "42704");
+    db.wait_until("SELECT last_error LIKE '%another role%' FROM df.schedules");
+    assert_eq!(log(&db), "");
+    db.execute(schedule);
+    db.wait_for("SELECT DISTINCT tag FROM log", "theirs");
+}
+
+#[test]
+fn runs_that_another_role_left_under_a_schedules_name_hold_nothing_up() {
+    let (cluster, db) = start();
+    db.execute(format!("{TICK}, df.grant_workflow('held', 'public')"));
+    let other = role(&cluster, "other");
+    other.execute("SELECT df.schedule('s', '@yearly', 'held'), df.run_schedule('s'), df.unschedule('s')");
+    db.wait_for("SELECT status FROM df.runs", "running");
+    db.execute("SELECT df.schedule('s', '@yearly', 'tick')");
+    db.result(&db.value("SELECT df.run_schedule('s')"));
+}
+
+#[test]
+fn children_see_the_tick_and_other_runs_see_their_own_start() {
+    let (_cluster, db) = start();
+    db.execute(format!(
+        "{TICK}, df.define('middle', df.call('tick')), df.define('top', df.call('middle'));
+         SELECT df.schedule('s', '@yearly', 'top')"
+    ));
+    let id = db.value("SELECT df.run_schedule('s')");
+    db.result(&id);
+    assert_eq!(take_log(&db), db.value(format!("SELECT key FROM df.runs WHERE id = '{id}'")));
+
+    let began = db.value("SELECT now()");
+    db.result(&db.value("SELECT df.submit('tick')"));
+    db.execute("SELECT FROM df.test('top')");
+    assert_eq!(
+        db.int(format!("SELECT count(*) FROM log WHERE tag::timestamptz BETWEEN '{began}' AND at")),
+        2
+    );
+}
+
+#[test]
+fn many_schedules_that_are_due_together_each_tick() {
+    let (_cluster, db) = start();
+    db.execute(format!(
+        "{TICK}; SELECT df.schedule(g::text, '100 ms', 'held') FROM generate_series(1, 150) g"
+    ));
+    db.wait_for("SELECT count(*) FROM df.schedules WHERE skipped > 0", 150);
+    assert_eq!(db.int("SELECT count(DISTINCT label) FROM df.runs"), 150);
+}

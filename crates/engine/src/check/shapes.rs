@@ -68,6 +68,12 @@ fn shape(graph: &Graph, id: NodeId, has_break: &[bool]) -> Option<Finding> {
                 "The prefix @> takes only the first step after it: write @> (a ~> b).",
             ))
         }
+        Kind::Retry { policy, .. } if policy.delay > policy.max_delay => Some(Finding::warning(
+            id,
+            "retry_delay_capped",
+            "the retry's delay is longer than its max_delay, so it waits only for max_delay",
+            "Raise max_delay too. It is 1 hour by default.",
+        )),
         Kind::WaitSchedule { cron } => schedule(id, cron),
         _ => None,
     }
