@@ -66,7 +66,7 @@ pub enum Command {
     Signal {
         id: String,
         name: String,
-        /// JSON
+        /// JSON, or - to read it from standard input
         #[arg(default_value = "{}")]
         data: String,
     },
@@ -116,6 +116,12 @@ pub struct Submit {
     /// The queue that admits it
     #[arg(long)]
     pub queue: Option<String>,
+    /// What the queue's limit for each key counts it under
+    #[arg(long, value_name = "KEY")]
+    pub partition_key: Option<String>,
+    /// Its name in lists
+    #[arg(long)]
+    pub label: Option<String>,
     /// Its priority in the queue
     #[arg(long, default_value_t = 0, allow_negative_numbers = true)]
     pub priority: i32,

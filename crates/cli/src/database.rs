@@ -64,8 +64,17 @@ impl Database {
     pub fn submit(&mut self, submit: &Submit, input: &str) -> Result<String> {
         let id = self.text(
             "SELECT df.submit($1, $2::text::jsonb, key => $3, queue => $4, priority => $5::integer,
-                              run_at => $6::text::timestamptz)",
-            &[&submit.workflow, &input, &submit.key, &submit.queue, &submit.priority, &submit.run_at],
+                              run_at => $6::text::timestamptz, partition_key => $7, label => $8)",
+            &[
+                &submit.workflow,
+                &input,
+                &submit.key,
+                &submit.queue,
+                &submit.priority,
+                &submit.run_at,
+                &submit.partition_key,
+                &submit.label,
+            ],
         )?;
         Ok(id.unwrap_or_default())
     }

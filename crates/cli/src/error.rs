@@ -76,6 +76,9 @@ impl Error {
         let setup = [SqlState::INVALID_SCHEMA_NAME, SqlState::INSUFFICIENT_PRIVILEGE];
         let own_hint = match self {
             Self::Listen { .. } => Some("Choose another port with --listen."),
+            Self::Connect { cause, .. } if crate::connect::lacks_password(cause) => {
+                Some("Set PGPASSWORD, or add a line host:port:database:user:password to ~/.pgpass.")
+            }
             _ if server.is_some_and(|error| setup.contains(error.code())) => Some("Run outlast doctor."),
             _ => None,
         };

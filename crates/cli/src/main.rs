@@ -8,6 +8,7 @@ mod error;
 mod instance;
 mod outline;
 mod terminal;
+mod text;
 mod ui;
 
 use std::io::ErrorKind;

@@ -106,6 +106,7 @@ export interface Schedule {
   last_run_at: string | null;
   last_instance_id: string | null;
   last_status: string | null;
+  last_error: string | null;
 }
 
 export interface Queue {

@@ -6,7 +6,7 @@ mod list;
 mod show;
 mod watch;
 
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 
 use clap::CommandFactory;
 use serde_json::json;
@@ -14,8 +14,9 @@ use serde_json::json;
 use crate::args::{Args, Command, Submit};
 use crate::connect::Connector;
 use crate::database::Database;
-use crate::error::{Exit, Result};
+use crate::error::{Error, Exit, Result};
 use crate::terminal::{clean, print, print_json};
+use crate::text;
 use crate::ui::Dashboard;
 
 pub fn run(Args { command, json, connection, .. }: Args) -> Result<Exit> {
@@ -34,7 +35,7 @@ pub fn run(Args { command, json, connection, .. }: Args) -> Result<Exit> {
         Command::Watch { id, timeout } => watch::run(&mut connect()?, &id, timeout, json),
         Command::Submit(options) => submit(&mut connect()?, &options, json),
         Command::Signal { id, name, data } => {
-            connect()?.signal(&id, &name, &data)?;
+            connect()?.signal(&id, &name, &json_argument(&data)?)?;
             done(&id, "signalled")
         }
         Command::Cancel { id, reason } => {
@@ -66,9 +67,24 @@ pub fn run(Args { command, json, connection, .. }: Args) -> Result<Exit> {
     }
 }
 
+/// The argument itself, or standard input for `-`. The server parses it, so that numbers stay exact.
+fn json_argument(argument: &str) -> Result<String> {
+    if argument != "-" {
+        return Ok(argument.into());
+    }
+    let mut bytes = Vec::new();
+    io::stdin().read_to_end(&mut bytes)?;
+    match String::from_utf8(text::normalize(&bytes)) {
+        Ok(json) if json.trim().is_empty() => {
+            Err(Error::Usage("standard input is empty: expected JSON".into()))
+        }
+        Ok(json) if !json.contains('\0') => Ok(json),
+        _ => Err(Error::Usage("standard input is not UTF-8, nor UTF-16 with a byte-order mark".into())),
+    }
+}
+
 fn submit(database: &mut Database, options: &Submit, json: bool) -> Result<Exit> {
-    let input = if options.input == "-" { io::read_to_string(io::stdin())? } else { options.input.clone() };
-    let id = database.submit(options, &input)?;
+    let id = database.submit(options, &json_argument(&options.input)?)?;
     if options.watch {
         return watch::run(database, &id, None, json);
     }

@@ -1,6 +1,7 @@
 //! Connecting as psql does.
 
 mod passfile;
+mod service;
 mod settings;
 mod tls;
 
@@ -92,7 +93,8 @@ impl Connector {
         };
         let parsed = self.settings.to_text(&OURS).parse::<Config>();
         let mut config = parsed.map_err(|error| invalid(&error.source().unwrap_or(&error)))?;
-        let port = item("port").unwrap_or("5432").parse().map_err(|_| invalid(&"port"))?;
+        let port = item("port").unwrap_or("5432");
+        let port = port.parse().map_err(|_| invalid(&format!("\"{port}\" is not a port")))?;
         let has_socket = |dir: &&str| Path::new(&format!("{dir}/.s.PGSQL.{port}")).exists();
         let socket_dir = || SOCKET_DIRS.into_iter().find(has_socket).unwrap_or(SOCKET_DIRS[0]);
         let host = item("host").or(item("hostaddr")).unwrap_or_else(socket_dir);
@@ -113,7 +115,7 @@ impl Connector {
 }
 
 /// The driver has no type for this error.
-fn lacks_password(error: &postgres::Error) -> bool {
+pub fn lacks_password(error: &postgres::Error) -> bool {
     error.source().is_some_and(|cause| cause.to_string() == "password missing")
 }
 

@@ -1,11 +1,12 @@
 //! libpq's connection settings, from a URL or `key=value` text, flags, a service file and the environment.
 
 use std::collections::BTreeMap;
+use std::env;
 use std::path::PathBuf;
-use std::{env, fs};
 
 use percent_encoding::percent_decode_str;
 
+use super::service;
 use crate::args::Connection;
 use crate::error::{Error, Result};
 
@@ -30,7 +31,7 @@ const VARIABLES: [(&str, &str); 18] = [
     ("sslkey", "PGSSLKEY"),
 ];
 
-type Pairs = Vec<(String, String)>;
+pub type Pairs = Vec<(String, String)>;
 
 #[derive(Clone, Default)]
 pub struct Settings(BTreeMap<String, String>);
@@ -42,8 +43,11 @@ impl Settings {
         settings.fill(flags.dbname.as_deref().map(parse).transpose()?.unwrap_or_default().into_iter().rev());
         let named = [("host", &flags.host), ("port", &flags.port), ("user", &flags.username)];
         settings.fill(named.into_iter().filter_map(|(key, value)| Some((key, value.clone()?))));
-        if let Some(name) = settings.0.remove("service").or_else(|| env::var("PGSERVICE").ok()) {
-            settings.fill(service(&name)?);
+        settings.fill(env::var("PGSERVICE").ok().map(|name| ("service", name)));
+        if let Some(name) = settings.0.remove("service") {
+            let file =
+                env::var_os("PGSERVICEFILE").map_or_else(|| in_home(".pg_service.conf"), PathBuf::from);
+            settings.fill(service::look_up(&file, &name)?);
         }
         settings.fill(VARIABLES.into_iter().filter_map(|(key, name)| Some((key, env::var(name).ok()?))));
         settings.fill(whoami::username().ok().map(|name| ("user", name)));
@@ -138,17 +142,6 @@ fn keywords(mut text: &str) -> Option<Pairs> {
         text = characters.as_str();
     }
     Some(pairs)
-}
-
-fn service(name: &str) -> Result<Pairs> {
-    let path = env::var_os("PGSERVICEFILE").map_or_else(|| in_home(".pg_service.conf"), PathBuf::from);
-    let (text, heading) = (fs::read_to_string(&path).unwrap_or_default(), format!("[{name}]"));
-    let mut lines = text.lines().map(str::trim).filter(|line| !line.starts_with('#'));
-    if !lines.any(|line| line == heading) {
-        return Err(Error::Usage(format!("there is no service \"{name}\" in {}", path.display())));
-    }
-    let section = lines.take_while(|line| !line.starts_with('[')).filter_map(|line| line.split_once('='));
-    Ok(section.map(|(key, value)| (key.trim().into(), value.trim().into())).collect())
 }
 
 #[cfg(test)]

@@ -44,7 +44,7 @@ pub fn read(database: &mut Database, name: &str, form: &Form) -> Result<Option<S
         }
         "schedules" => database.rows_as_json(
             "SELECT name, cron, workflow, timezone, overlap, paused, next_run_at, last_run_at, last_instance_id,
-                    last_status
+                    last_status, last_error
              FROM df.schedules ORDER BY name",
             &[],
         )?,

@@ -40,6 +40,30 @@ fn a_workflow_is_submitted_signalled_retried_and_cancelled() {
 }
 
 #[test]
+fn json_is_piped_in_as_editors_save_it() {
+    let cluster = Cluster::start();
+    let db = cluster.connect();
+    db.execute("SELECT df.define('note', df.wait_for_signal('go')), df.create_queue('notes', partition_concurrency => 1)");
+    let pipe = |code, args: &[&str], bytes: &[u8]| {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, bytes).unwrap();
+        exits(code, outlast(&cluster, args).stdin(file.reopen().unwrap()))
+    };
+    let submit = ["submit", "note", "-", "--queue", "notes", "--partition-key", "p", "--label", "Note"];
+    let saved = "\u{feff}{\r\n\"café\": 9007199254740993\r\n}\r\n";
+    for bytes in [saved.into(), saved.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>()] {
+        let id = &pipe(0, &submit, &bytes).trim().to_owned();
+        pipe(0, &["signal", id, "go", "-"], &bytes);
+        assert_eq!(db.result(id)["data"]["café"], 9_007_199_254_740_993_u64);
+        let stored =
+            format!("SELECT input ->> 'café', queue, partition_key, label FROM df.runs WHERE id = '{id}'");
+        assert_eq!(db.lines(stored), ["9007199254740993|notes|p|Note"]);
+    }
+    has(&pipe(2, &submit, b"\"caf\xe9\""), "not UTF-8");
+    has(&pipe(2, &submit, b"\n"), "is empty");
+}
+
+#[test]
 fn stored_text_never_reaches_the_terminal_as_escape_codes() {
     let cluster = Cluster::start();
     let db = cluster.connect();

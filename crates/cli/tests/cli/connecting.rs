@@ -17,12 +17,13 @@ fn it_connects_as_psql_does() {
     has(&list(3, &url), "password missing");
     list(0, &cluster.server().url("postgres"));
 
-    let line = format!("*:1:*:*:wrong\n*:{port}:postgres:postgres:{password}\n");
+    let line = format!("*:1:*:*:wrong\r\n*:{port}:postgres:postgres:{password}\r\n");
     files::replace(&home.path().join(".pgpass"), line.as_bytes(), 0o644).unwrap();
     has(&list(3, &url), "mode should be 0600");
     fs::set_permissions(home.path().join(".pgpass"), PermissionsExt::from_mode(0o600)).unwrap();
     list(0, &url);
-    let socket = format!("[shop]\nhost={}\nport={port}\nuser=postgres\n", cluster.server().dir().display());
+    let socket =
+        format!("\u{feff}[shop]\r\nhost={}\nport={port}\nuser=postgres\n", cluster.server().dir().display());
     fs::write(home.path().join(".pg_service.conf"), socket).unwrap();
     list(0, "service=shop sslmode=require");
     has(&list(3, &format!("{url}?sslmode=require")), "TLS");

@@ -58,10 +58,7 @@ impl Running {
     pub fn line_with(&mut self, part: &str) -> String {
         let mut line = Vec::new();
         for byte in self.output.by_ref().map(Result::unwrap) {
-            if !b"
-"
-            .contains(&byte)
-            {
+            if !b"\r\n".contains(&byte) {
                 line.push(byte);
             } else if let Ok(text) = String::from_utf8(std::mem::take(&mut line))
                 && text.contains(part)

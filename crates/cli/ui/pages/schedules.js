@@ -22,7 +22,7 @@ export const schedules = {
 /** @param {Schedule[]} rows */
 const list = (rows) =>
   table(
-    ["Name", "Workflow", "When", "Time zone", "Next run", "Last run", "Last outcome", "Actions"],
+    ["Name", "Workflow", "When", "Time zone", "Next run", "Last run", "Last outcome", "Error", "Actions"],
     rows.map(({ name, ...row }) => [
       name,
       h("strong", {}, name),
@@ -32,6 +32,7 @@ const list = (rows) =>
       row.paused ? badge("paused") : when(row.next_run_at),
       when(row.last_run_at),
       h("div", { class: "controls" }, row.last_status && badge(row.last_status), instanceLink(row.last_instance_id)),
+      h("span", { class: "error", title: row.last_error }, row.last_error),
       h(
         "div",
         { class: "controls" },

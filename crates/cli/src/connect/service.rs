@@ -1,0 +1,45 @@
+//! `~/.pg_service.conf`.
+
+use std::fs;
+use std::path::Path;
+
+use super::settings::Pairs;
+use crate::error::{Error, Result};
+use crate::text;
+
+pub fn look_up(path: &Path, name: &str) -> Result<Pairs> {
+    let found = fs::read(path).map_err(|cause| cause.to_string()).and_then(|bytes| section(&bytes, name));
+    found.map_err(|why| {
+        Error::Usage(format!("could not read service \"{name}\" from {}: {why}", path.display()))
+    })
+}
+
+/// Skipping a line that makes no sense could lead to another server. It may hold a password, so only its number is told.
+fn section(bytes: &[u8], name: &str) -> Result<Pairs, String> {
+    let (text, heading) = (text::normalize(bytes), format!("[{name}]"));
+    let lines = text.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii).zip(1..);
+    let mut lines = lines.filter(|(line, _)| !matches!(line, [] | [b'#' | b';', ..]));
+    if !lines.any(|(line, _)| line.starts_with(heading.as_bytes())) {
+        return Err(format!("there is no line {heading}"));
+    }
+    let pair = |(line, number): (&[u8], usize)| -> Result<_, String> {
+        let line = str::from_utf8(line).map_err(|_| format!("line {number} is not UTF-8"))?;
+        let (key, value) = line.split_once('=').ok_or_else(|| format!("line {number} is not key=value"))?;
+        Ok((key.trim().to_owned(), value.trim().to_owned()))
+    };
+    lines.take_while(|(line, _)| !line.starts_with(b"[")).map(pair).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::section;
+
+    #[test]
+    fn a_section_is_read_whole_or_refused_with_the_line() {
+        let file = b"[other]\nnonsense\n[shop] # live\r\n# caf\xe9\r\n; port=1\r\n\r\n host = a=b \r\n[last]\nport=2";
+        assert_eq!(section(file, "shop").unwrap(), [("host".into(), "a=b".into())]);
+        assert_eq!(section(file, "other").unwrap_err(), "line 2 is not key=value");
+        assert_eq!(section(file, "sho").unwrap_err(), "there is no line [sho]");
+        assert_eq!(section(b"[a]\nuser=\xe9", "a").unwrap_err(), "line 2 is not UTF-8");
+    }
+}
