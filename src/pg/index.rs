@@ -75,6 +75,29 @@ unsafe fn wants(index: pg_sys::Relation, datums: &[Datum], nulls: &[bool]) -> Op
                         let flag = column(members(not.args).next()?)?;
                         !nulls[flag] && datums[flag].value() as u8 == 0
                     }
+                    NodeTag::T_Var => {
+                        let flag = column(clause)?;
+                        !nulls[flag] && datums[flag].value() as u8 != 0
+                    }
+                    NodeTag::T_OpExpr => {
+                        let test = clause.cast::<pg_sys::OpExpr>().as_ref();
+                        let test = test.filter(|test| test.opfuncid.to_u32() == pg_sys::F_TEXTNE)?;
+                        let mut sides = members::<pg_sys::Expr>(test.args);
+                        let text = column(sides.next()?)?;
+                        let other = sides.next().filter(|side| (**side).type_ == NodeTag::T_Const)?;
+                        let other =
+                            other.cast::<pg_sys::Const>().as_ref().filter(|other| !other.constisnull)?;
+                        let (function, collation) = (test.opfuncid, test.inputcollid);
+                        !nulls[text]
+                            && pg_sys::OidFunctionCall2Coll(
+                                function,
+                                collation,
+                                datums[text],
+                                other.constvalue,
+                            )
+                            .value() as u8
+                                != 0
+                    }
                     _ => return None,
                 };
                 Some(wanted && holds)
