@@ -5,6 +5,7 @@ mod nginx;
 mod report;
 mod rig;
 mod sag;
+mod search;
 mod speed;
 
 use std::path::PathBuf;
@@ -24,6 +25,7 @@ enum Part {
     Slow,
     Snapshot,
     Retention,
+    Search,
 }
 
 #[derive(Parser)]
@@ -54,6 +56,7 @@ fn main() {
             Part::Slow => http::slow(),
             Part::Snapshot => sag::old_snapshot(),
             Part::Retention => sag::retention(),
+            Part::Search => search::dashboard(runs),
         }
     }
 }

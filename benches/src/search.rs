@@ -1,0 +1,50 @@
+//! Whether the dashboard stays quick among a million instances.
+
+use std::time::Instant;
+
+use outlast_testkit::literal;
+
+use crate::report::{self, Goal, median};
+use crate::rig::Rig;
+
+const OVERVIEW: &str = include_str!("../../crates/cli/src/queries/overview.sql");
+
+/// Each with the arguments of `df.search`, and the rows that it must give.
+const PAGES: [(&str, &str, usize); 8] = [
+    ("the first page", "", 50),
+    ("a deep page", "before_id => '00001000'", 50),
+    ("the running", "status => 'running'", 50),
+    ("the ten that failed", "status => 'failed'", 10),
+    ("the ten that were cancelled", "status => 'cancelled'", 10),
+    ("a search by id", "'00000abc'", 1),
+    ("a phrase that fills a page", "'order 9'", 50),
+    ("a phrase that only one has", "'order 123456'", 1),
+];
+
+pub fn dashboard(runs: usize) {
+    let rig = Rig::start(&[("outlast.enabled", "off")]);
+    rig.db.execute(include_str!("../search.sql"));
+    rig.db.execute("VACUUM ANALYZE");
+    rig.db.execute("CHECKPOINT");
+    // A superuser would be spared the test of whose each instance is.
+    rig.db.execute("SET ROLE app");
+
+    let time = |what: &str, sql: &str, rows: usize| {
+        let milliseconds = median(runs, || {
+            let began = Instant::now();
+            assert_eq!(rig.db.rows(sql).len(), rows, "{what}");
+            began.elapsed().as_secs_f64() * 1000.0
+        });
+        report::figure(&format!("Among a million instances: {what}"), "ms", Goal::None, milliseconds);
+    };
+    for (what, arguments, rows) in PAGES {
+        time(what, &format!("SELECT * FROM df.search({arguments})"), rows);
+    }
+    for (period, bucket) in [("an hour", "1 min"), ("a week", "168 min")] {
+        time(&format!("the overview of {period}"), &OVERVIEW.replace("$1", &literal(bucket)), 1);
+    }
+    let all_counted = "SELECT count(*) FROM outlast.metrics HAVING sum(value) FILTER (WHERE name = 'outlast_instances') = 1e6";
+    time("the metrics of one role", all_counted, 1);
+    rig.db.execute("RESET ROLE; GRANT pg_monitor TO app; SET ROLE app");
+    time("the metrics of all roles", all_counted, 1);
+}
