@@ -16,7 +16,8 @@ BEGIN ATOMIC
           WHERE due <= now() AND stamp = outlast._stamp()) AS backlog
     UNION ALL
     SELECT 'dead_letters', CASE WHEN letters = 0 THEN 'ok' ELSE 'warning' END,
-           format('%s requests have failed for good.', letters),
+           CASE letters WHEN 0 THEN 'No request has' WHEN 1 THEN '1 request has' ELSE letters || ' requests have' END
+               || ' failed for good.',
            CASE WHEN letters > 0 THEN 'Send them again with net.http_redeliver, or delete them from net.http_dead_letters.' END
     FROM (SELECT count(*) AS letters FROM net.http_dead_letters) AS dead;
 END;

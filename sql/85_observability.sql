@@ -3,6 +3,8 @@
 
 CREATE INDEX ending_failed_undo ON outlast.ending (ended_at) WHERE failed_undo;
 COMMENT ON INDEX outlast.ending_failed_undo IS 'With ending_expiry, finds every instance that ended in a period.';
+CREATE INDEX ending_unsuccessful ON outlast.ending (status, instance) WHERE status <> 'completed';
+COMMENT ON INDEX outlast.ending_unsuccessful IS 'Pages through failed or cancelled instances, however few they are.';
 
 CREATE FUNCTION outlast._visibility(caller oid) RETURNS text STABLE
     RETURN (SELECT CASE WHEN rolsuper THEN 'true'
@@ -17,23 +19,28 @@ CREATE TYPE df.search_result AS (
 );
 COMMENT ON TYPE df.search_result IS 'A row of df.search.';
 
-CREATE FUNCTION outlast._search_source(status text) RETURNS text IMMUTABLE
+CREATE FUNCTION outlast._search_source(status text, has_phrase boolean) RETURNS text IMMUTABLE
     RETURN CASE status
         WHEN 'pending' THEN 'SELECT instance FROM outlast.cursor WHERE started_at IS NULL'
         WHEN 'running' THEN 'SELECT instance FROM outlast.cursor WHERE started_at IS NOT NULL'
         WHEN 'failed' THEN 'SELECT instance FROM outlast.ending WHERE status = ''failed'''
-        WHEN 'cancelled' THEN 'SELECT instance FROM (SELECT instance, status = ''cancelled'' AS wanted FROM outlast.ending
-            UNION ALL SELECT instance, cancelled OR instance IN (SELECT instance FROM outlast.inbox WHERE kind = ''cancel'')
-            FROM outlast.cursor) AS every WHERE wanted'
+        -- With the condition outside, the planner merges the two indexes in order.
+        WHEN 'cancelled' THEN 'SELECT instance FROM (SELECT instance, status FROM outlast.ending UNION ALL
+            SELECT instance, CASE WHEN cancelled OR instance IN (SELECT instance FROM outlast.inbox WHERE kind = ''cancel'')
+                                  THEN ''cancelled'' END
+            FROM outlast.cursor) AS every WHERE status = ''cancelled'''
+        -- A phrase usually leaves fewer than this does.
+        WHEN 'completed' THEN CASE WHEN NOT has_phrase THEN 'SELECT instance FROM outlast.ending WHERE status = ''completed''' END
     END;
-COMMENT ON FUNCTION outlast._search_source IS 'A query for the instances that may have a status, if few usually do.';
+COMMENT ON FUNCTION outlast._search_source IS 'A query for the instances that may have a status, or NULL to try them all.';
 
 -- Every plan must walk an index backwards and stop at the limit, whatever the statistics say.
-CREATE FUNCTION outlast.df_search(caller oid, phrase text, wanted text, before_id text, page_size integer)
+CREATE FUNCTION outlast.df_search(caller oid, phrase text, wanted text, before_id text, page_size integer, parent_id text)
 RETURNS SETOF df.search_result STABLE LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp SET enable_sort = off SET jit = off AS $$
 DECLARE
-    source constant text := outlast._search_source(wanted);
+    source constant text := CASE WHEN parent_id IS NULL THEN outlast._search_source(wanted, coalesce(phrase, '') <> '')
+                                 ELSE 'SELECT number AS instance FROM outlast.instance WHERE parent = $7' END;
     named constant bigint[] := ARRAY(SELECT id FROM outlast.definition WHERE strpos(lower(name COLLATE "default"), lower(phrase)) > 0);
     newest bigint := (SELECT last_value FROM outlast.instance_number);
     oldest bigint;
@@ -47,6 +54,8 @@ BEGIN
         RAISE invalid_parameter_value USING MESSAGE = 'page_size must be between 1 and 10000';
     ELSIF before_id !~ '^[0-9a-f]{8,15}$' THEN
         RAISE invalid_parameter_value USING MESSAGE = format('"%s" is not an instance id', before_id);
+    ELSIF parent_id !~ '^[0-9a-f]{8,15}$' THEN
+        RAISE invalid_parameter_value USING MESSAGE = format('"%s" is not an instance id', parent_id);
     END IF;
     -- A standby's copy of the sequence runs ahead, which is harmless.
     newest := least(newest, ('x' || lpad(before_id, 16, '0'))::bit(64)::bigint - 1);
@@ -60,8 +69,7 @@ BEGIN
             SELECT i.id::text, i.label, d.name COLLATE "default", d.version, i.key, i.queue, r.status, r.paused, i.owner_name,
                    i.created_at, r.started_at, r.ended_at, left(r.error ->> 'message', 1000)
             FROM (SELECT i.* FROM %s AND %s
-                    AND ($3 IS NULL OR i.id = $3 COLLATE "C" OR i.definition = ANY ($4)
-                         OR strpos(lower(i.label), $3) > 0 OR strpos(lower(i.key), $3) > 0)
+                    AND ($3 IS NULL OR i.definition = ANY ($4) OR strpos(lower(i.label), $3) > 0 OR strpos(lower(i.key), $3) > 0)
                   ORDER BY %s DESC OFFSET 0) AS i
             CROSS JOIN LATERAL (SELECT * FROM outlast._runs AS r WHERE r.id = i.id OFFSET 0) AS r
             LEFT JOIN LATERAL (SELECT * FROM outlast.definition AS d WHERE d.id = i.definition OFFSET 0) AS d ON true
@@ -74,7 +82,8 @@ BEGIN
                               WHERE s.instance BETWEEN $1 AND $2', source) END,
             outlast._visibility(caller),
             CASE WHEN source IS NULL THEN 'i.id' ELSE 's.instance' END)
-        USING greatest(oldest, exact), least(newest, exact), nullif(lower(phrase), ''), named, wanted, page_size;
+        USING greatest(oldest, exact), least(newest, exact), CASE WHEN exact IS NULL THEN nullif(lower(phrase), '') END,
+              named, wanted, page_size, ('x' || lpad(parent_id, 16, '0'))::bit(64)::bigint;
         GET DIAGNOSTICS returned = ROW_COUNT;
         page_size := page_size - returned;
         newest := oldest - 1;
@@ -84,9 +93,10 @@ $$;
 COMMENT ON FUNCTION outlast.df_search IS 'The work of df.search.';
 
 CREATE FUNCTION df.search(
-    phrase text DEFAULT NULL, status text DEFAULT NULL, before_id text DEFAULT NULL, page_size integer DEFAULT 50
+    phrase text DEFAULT NULL, status text DEFAULT NULL, before_id text DEFAULT NULL, page_size integer DEFAULT 50,
+    parent_id text DEFAULT NULL
 ) RETURNS SETOF df.search_result ROWS 50 LANGUAGE c AS 'MODULE_PATHNAME', 'delegate_wrapper';
-COMMENT ON FUNCTION df.search IS 'A page of the current role''s instances, newest first, by id, label, key or workflow.';
+COMMENT ON FUNCTION df.search IS 'A page of the current role''s instances, newest first, by id, label, key, workflow or parent.';
 
 CREATE TYPE df.activity_bucket AS (
     start_at timestamptz, submitted bigint, completed bigint, failed bigint, cancelled bigint, backlog bigint
@@ -98,6 +108,12 @@ CREATE FUNCTION outlast._ownership(caller oid, instance_number text) RETURNS tex
                 ELSE format('EXISTS (SELECT FROM outlast.instance AS i WHERE i.id = outlast._id(%s) AND %s)',
                             instance_number, outlast._visibility(caller)) END;
 COMMENT ON FUNCTION outlast._ownership IS 'The same as outlast._visibility, about the instance with a number.';
+
+CREATE FUNCTION outlast._cursor_ownership(caller oid) RETURNS text STABLE
+    RETURN CASE WHEN outlast._visibility(caller) = 'true' THEN 'true'
+                ELSE format('CASE WHEN c.stamp = %L THEN c.owner = %L ELSE (SELECT %s) END',
+                            outlast._stamp(), caller, outlast._ownership(caller, 'c.instance')) END;
+COMMENT ON FUNCTION outlast._cursor_ownership IS 'The same about a cursor named c, which needs no look-up once adopted.';
 
 CREATE FUNCTION outlast.df_activity(caller oid, bucket interval, buckets integer)
 RETURNS SETOF df.activity_bucket STABLE LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
@@ -131,7 +147,7 @@ BEGIN
         FROM generate_series($2, $2 + $1 * ($3 - 1), $1) AS start_at
         LEFT JOIN arrivals USING (start_at) LEFT JOIN departures USING (start_at)
         ORDER BY start_at
-        $query$, outlast._visibility(caller), outlast._ownership(caller, 'e.instance'), outlast._ownership(caller, 'c.instance'))
+        $query$, outlast._visibility(caller), outlast._ownership(caller, 'e.instance'), outlast._cursor_ownership(caller))
     USING width, date_bin(width, clock_timestamp(), '2000-01-01 00:00 UTC') - width * (buckets - 1), buckets, outlast._stamp();
 END
 $$;

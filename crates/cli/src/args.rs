@@ -96,6 +96,9 @@ pub struct List {
     /// Only instances with this status
     #[arg(long, short, value_parser = ["pending", "running", "completed", "failed", "cancelled"])]
     pub status: Option<String>,
+    /// Only the children that this instance called
+    #[arg(long, value_name = "ID")]
+    pub parent: Option<String>,
     /// Only instances older than this one: the next page
     #[arg(long, value_name = "ID")]
     pub before: Option<String>,

@@ -49,8 +49,8 @@ impl Database {
     pub fn search<T: DeserializeOwned>(&mut self, list: &List) -> Result<Vec<T>> {
         self.rows(
             "SELECT *, extract(epoch FROM coalesce(ended_at, clock_timestamp()) - started_at) AS seconds
-             FROM df.search($1, $2, $3, $4)",
-            &[&list.phrase, &list.status, &list.before, &list.limit],
+             FROM df.search($1, $2, $3, $4, $5)",
+            &[&list.phrase, &list.status, &list.before, &list.limit, &list.parent],
         )
     }
 

@@ -79,6 +79,9 @@ impl Error {
             Self::Connect { cause, .. } if crate::connect::lacks_password(cause) => {
                 Some("Set PGPASSWORD, or add a line host:port:database:user:password to ~/.pgpass.")
             }
+            Self::Connect { cause, .. } if cause.code() == Some(&SqlState::INVALID_PASSWORD) => Some(
+                "PGPASSWORD outranks ~/.pgpass, where spaces at the end of a line are part of the password.",
+            ),
             _ if server.is_some_and(|error| setup.contains(error.code())) => Some("Run outlast doctor."),
             _ => None,
         };

@@ -82,13 +82,15 @@ pub fn status(status: &str) -> String {
 
 pub fn duration(seconds: f64) -> String {
     let whole = seconds as u64;
-    match whole {
-        0 => format!("{:.0}ms", seconds.max(0.0) * 1000.0),
-        1..60 => format!("{seconds:.1}s"),
+    let text = match whole {
+        0 if seconds < 0.001 => "<1ms".into(),
+        0 => format!("{:.0}ms", seconds * 1000.0),
+        1..60 => format!("{seconds:.1}s").replace(".0", ""),
         60..3600 => format!("{}m {}s", whole / 60, whole % 60),
         3600..86_400 => format!("{}h {}m", whole / 3600, whole % 3600 / 60),
         _ => format!("{}d {}h", whole / 86_400, whole % 86_400 / 3600),
-    }
+    };
+    text.split_once(" 0").map_or(&*text, |(larger_unit, _)| larger_unit).to_owned()
 }
 
 /// An ISO 8601 time, to the second and in the session's time zone.
@@ -106,4 +108,14 @@ pub fn table<const N: usize>(rows: &[[String; N]]) -> Vec<String> {
         cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
     };
     rows.iter().map(line).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_duration_has_no_needless_zeros() {
+        let spelled =
+            [0.0002, 0.25, 1.0, 10.5, 600.0, 610.0, 7200.0, 90_000.0, 259_200.0].map(super::duration);
+        assert_eq!(spelled, ["<1ms", "250ms", "1s", "10.5s", "10m", "10m 10s", "2h", "1d 1h", "3d"]);
+    }
 }

@@ -114,7 +114,7 @@ export interface Queue {
   concurrency: number | null;
   partition_concurrency: number | null;
   rate_limit: number | null;
-  rate_period: string | null;
+  rate_seconds: number | null;
   paused: boolean;
   running: number;
   waiting: number;

@@ -43,7 +43,7 @@ fn the_tutorial_turns_out_as_it_says() {
     let (_, page) = super::pages().into_iter().find(|(path, _)| path.ends_with("tutorial.md")).unwrap();
     let output =
         run(&(script(&page)
-            + "SELECT 'left', available FROM stock; SELECT 'shipped', count(*) FROM shipments;"))
+            + "SELECT 'left', available FROM products; SELECT 'shipped', count(*) FROM parcels;"))
         .unwrap();
     let mut lines = output.lines();
     let answer = r#"completed|{"rows": [{"answer": 42}], "row_count": 1}"#;

@@ -38,6 +38,9 @@ fn facts(Instance { run, waiting, .. }: &Instance) -> Vec<String> {
     };
     let error = run.error.as_ref();
     let facts = [
+        ("key", run.key.as_deref().map(clean)),
+        ("queue", run.queue.as_deref().map(clean)),
+        ("parent", run.parent_id.as_deref().map(clean)),
         ("created", Some(format!("{} by {}", terminal::time(&run.created_at), clean(&run.submitted_by)))),
         (if run.ended_at.is_some() { "took" } else { "running" }, run.seconds.map(duration)),
         ("waiting", waiting.iter().find(|wait| wait.node_id.is_none()).map(describe_wait)),

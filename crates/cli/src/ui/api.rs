@@ -35,7 +35,8 @@ pub fn read(database: &mut Database, name: &str, form: &Form) -> Result<Option<S
             return database.text(include_str!("../queries/overview.sql"), &[&form.required("bucket")?]);
         }
         "instances" => {
-            let list = List { phrase: form.optional("phrase"), status, before, limit: PAGE_ROWS };
+            let (phrase, parent) = (form.optional("phrase"), form.optional("parent"));
+            let list = List { phrase, parent, status, before, limit: PAGE_ROWS };
             Value::Array(database.search(&list)?).to_string()
         }
         "instance" => serde_json::to_string(&database.instance(form.required("id")?, Values::ForDisplay)?)?,
@@ -48,7 +49,7 @@ pub fn read(database: &mut Database, name: &str, form: &Form) -> Result<Option<S
              FROM df.schedules ORDER BY name",
             &[],
         )?,
-        "queues" => database.rows_as_json("SELECT * FROM df.queues ORDER BY name", &[])?,
+        "queues" => database.rows_as_json("SELECT *, extract(epoch FROM rate_period) AS rate_seconds FROM df.queues ORDER BY name", &[])?,
         _ => return Ok(None),
     };
     Ok(Some(json))

@@ -158,7 +158,7 @@ fn lists_are_searched_paged_and_acted_on() {
         browser.see(".empty", &format!("No {page}"));
     }
     db.execute(
-        "SELECT df.define('tidy', 'SELECT 1'); SELECT df.create_queue('emails', concurrency => 4);
+        "SELECT df.define('tidy', 'SELECT 1'); SELECT df.create_queue('emails', rate_limit => 20, rate_period => '1 min');
          SELECT df.schedule('yearly', '0 3 1 1 *', 'tidy')",
     );
     browser.click("nav a", "Schedules");
@@ -171,6 +171,13 @@ fn lists_are_searched_paged_and_acted_on() {
     browser.see("td", "emails");
     browser.click("button", "Pause");
     db.wait_until("SELECT paused FROM df.queues");
+    browser.see("td", "20 per 1 min");
+
+    let parent = db.start("df.call('tidy') & df.call('tidy')");
+    db.finish(&parent);
+    visit.view(&parent);
+    browser.click(".facts a", "view");
+    browser.see("tbody tr:nth-child(2):last-child", "tidy");
     assert_eq!(browser.console(), json!([]));
 }
 

@@ -54,6 +54,7 @@ fn search_activity_and_metrics_agree_with_the_views_and_show_only_ones_own() {
     for call in [
         "search(status => 'x')",
         "search(before_id => 'x')",
+        "search(parent_id => 'x')",
         "search(page_size => NULL)",
         "activity('0')",
         "activity(NULL)",
@@ -61,4 +62,24 @@ fn search_activity_and_metrics_agree_with_the_views_and_show_only_ones_own() {
     ] {
         assert_eq!(app.error(format!("SELECT * FROM df.{call}")).code, "22023", "{call}");
     }
+}
+
+#[test]
+fn every_kind_of_ending_reaches_the_indexes_that_lists_use() {
+    let cluster = Cluster::start();
+    let db = cluster.connect();
+    let cancelled = db.start("df.wait_for_signal('go')");
+    db.execute(format!("CREATE EXTENSION amcheck; SELECT df.cancel('{cancelled}')"));
+    for graph in
+        ["'SELECT 1'", "'SELECT 1 / 0'", "df.with_undo('SELECT 1', 'SELECT 1 / 0') ~> 'SELECT 1 / 0'"]
+    {
+        db.start(graph);
+    }
+    db.wait_for("SELECT count(ended_at) FROM df.runs", 4);
+    db.execute(
+        "SELECT bt_index_check(indexrelid, heapallindexed => true) FROM pg_index WHERE indrelid = 'outlast.ending'::regclass;
+         SET enable_seqscan = off",
+    );
+    assert_eq!(db.int("SELECT count(*) FROM outlast.ending WHERE status <> 'completed'"), 3);
+    assert_eq!(db.int("SELECT count(*) FROM outlast.ending WHERE failed_undo"), 1);
 }

@@ -17,6 +17,7 @@ const WIDTH = 224;
 const MOST_LANES = 3;
 /** More steps than this are folded, and each click unfolds this many more. */
 const MOST_STEPS = 12;
+const TAGS_IN_ROW = 2;
 
 /** @param {Step} step */
 const state = ({ status }) => ({
@@ -50,12 +51,20 @@ export function shape(step, scene, around = [], role = step.role) {
       return plain(series([condition, parallel(all(children.slice(-2)), state(step).passed)]));
     }
     case "CATCH":
-    case "WITH_UNDO":
-      return plain(aside(shape(children[0], scene), shape(children[1], scene)));
+    case "WITH_UNDO": {
+      // Without a frame, what covers several steps would seem to belong to the first.
+      const [main, side] = all();
+      const isOneStep = !scene.view.childrenOf(unwrapped(children[0], scene.view)).length;
+      if (isOneStep) return plain(aside(main, side));
+      return aside(framed(main), side);
+    }
     default:
       return framed(series(all()));
   }
 }
+
+/** The step inside its retries, timeouts and expectations. @param {Step} step @param {View} view @returns {Step} */
+const unwrapped = (step, view) => (MODIFIERS.has(step.kind) ? unwrapped(view.childrenOf(step)[0], view) : step);
 
 /** In a long list, each run of steps with one status shows only its ends. @param {Step[]} steps @param {Scene} scene */
 function folded(steps, scene) {
@@ -101,14 +110,15 @@ function leaf(step, { view }, around, role) {
     .filter(Boolean)
     .join(" · ");
   const title = [role, name ?? step.kind.replaceAll("_", " ").toLowerCase()].filter(Boolean).join(": ");
+  const rows = around.flatMap((_, index) => (index % TAGS_IN_ROW ? [] : [around.slice(index, index + TAGS_IN_ROW)]));
   const element = h(
     "button",
     { class: "step", "data-key": step.id, "data-status": status, ...choosing(step, view) },
     h("span", { class: "line" }, mark(status), h("strong", {}, title), h("small", {}, note)),
     h("code", {}, step.summary),
-    around.length > 0 && h("span", { class: "line" }, tags(around)),
+    rows.map((row) => h("span", { class: "line" }, tags(row))),
   );
-  return box(element, WIDTH, around.length ? 76 : 52, state(outer));
+  return box(element, WIDTH, 52 + 23 * rows.length, state(outer));
 }
 
 /** @param {Step} step @param {Scene} scene @param {Step[]} around @param {string | null} role */

@@ -35,7 +35,7 @@ export function timeline({ waiting }, view) {
   const percent = (/** @type {number} */ seconds) => `${(seconds / length) * 100}%`;
   const buttons = rows.map(({ id, sequence, status, start, seconds, note }) => {
     const step = view.steps.get(id);
-    const isChosen = view.selected === id && view.sequence === sequence;
+    const isChosen = id !== null && view.selected === id && view.sequence === sequence;
     return h(
       "button",
       {

@@ -48,7 +48,7 @@ function attempts(delivery) {
     ),
   );
   if (!tries.length && delivery.state === "queued") return "None yet";
-  const summary = h("summary", {}, tries.length > 1 ? `${tries.length} attempts` : "Outcome");
+  const summary = h("summary", {}, ["Outcome", "1 attempt"][tries.length] ?? `${tries.length} attempts`);
   return h("details", {}, summary, tries.length ? h("ol", { class: "tries" }, tries) : body(delivery));
 }
 
@@ -60,7 +60,7 @@ const list = (rows) =>
       row.id,
       h("span", { class: "mono" }, row.id),
       row.state === "dead" ? "dead letter" : row.state,
-      row.state !== "queued" && verdict(row),
+      row.state === "queued" ? row.attempts.slice(-1).map(verdict) : verdict(row),
       h("span", { class: "mono", title: row.url }, row.url && `${row.method} ${row.url}`),
       when(row.at),
       attempts(row),

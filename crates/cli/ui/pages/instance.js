@@ -8,7 +8,7 @@ import { timeline } from "../graph/timeline.js";
 import { viewOf } from "../graph/view.js";
 import { badge, heading, instanceLink, when } from "../widgets.js";
 
-/** @import { Child, Instance, Page, Run } from "../types" */
+/** @import { Child, Instance, Page } from "../types" */
 
 /** @type {Page<Instance>} */
 export const instance = {
@@ -28,7 +28,7 @@ export const instance = {
       "div",
       { class: "page" },
       heading(title, buttons(data)),
-      facts(run),
+      facts(data),
       h(
         "div",
         { class: "columns wide" },
@@ -39,8 +39,9 @@ export const instance = {
   },
 };
 
-/** @param {Run} run */
-function facts(run) {
+/** @param {Instance} data */
+function facts({ instance: run, steps }) {
+  const children = h("a", { href: `#/instances?parent=${run.id}` }, "view");
   /** @type {[string, Child][]} */
   const all = [
     ["Id", h("span", { class: "mono" }, run.id)],
@@ -48,6 +49,7 @@ function facts(run) {
     ["Key", run.key],
     ["Queue", run.queue],
     ["Parent", instanceLink(run.parent_id)],
+    ["Children", steps.some((step) => step.kind === "CALL") && children],
     ["Role", run.submitted_by],
     ["Created", when(run.created_at)],
     [run.ended_at ? "Took" : "Running for", duration(run.seconds)],

@@ -42,6 +42,7 @@ export const instances = {
       value: query.get("phrase"),
       oninput: search,
     });
+    const parent = query.get("parent");
     const nothing = query.size
       ? empty("Nothing matches", "Try another phrase or status.")
       : empty(
@@ -52,7 +53,7 @@ export const instances = {
     return h(
       "div",
       { class: "page" },
-      heading("Instances", box, choices("status", STATUSES)),
+      heading(parent ? ["Children of", instanceLink(parent)] : "Instances", box, choices("status", STATUSES)),
       paged(rows, (page) => (page.length ? list(page) : nothing)),
     );
   },

@@ -1,7 +1,7 @@
 import { action } from "../actions.js";
 import { read } from "../api.js";
 import { h } from "../dom.js";
-import { count } from "../format.js";
+import { count, duration } from "../format.js";
 import { badge, empty, heading, table } from "../widgets.js";
 
 /** @import { Page, Queue } from "../types" */
@@ -32,7 +32,7 @@ const list = (rows) =>
       count(row.waiting),
       row.concurrency ?? "none",
       row.partition_concurrency ?? "none",
-      row.rate_limit ? `${row.rate_limit} per ${row.rate_period}` : "none",
+      row.rate_limit ? `${row.rate_limit} per ${duration(row.rate_seconds)}` : "none",
       row.paused
         ? action("Resume", "resume_queue", name, `Resumed ${name}.`)
         : action("Pause", "pause_queue", name, `Paused ${name}.`),
