@@ -174,6 +174,12 @@ impl Lanes {
         true
     }
 
+    /// The request just started will not be sent, so it doesn't count towards the lane's rate.
+    pub fn uncount(&mut self, name: &str) {
+        let lane = self.lane(name);
+        lane.not_before -= lane.limits.spacing.unwrap_or(0);
+    }
+
     /// Gives back what `start` took.
     pub fn finish(&mut self, name: &str, bytes: usize) {
         let weight = weight(bytes);
@@ -196,6 +202,7 @@ impl Lanes {
     }
 }
 
+/// No request counts for more than half the budget, or one to a silent host would hold up every other host's.
 fn weight(bytes: usize) -> usize {
-    if bytes > SMALL { bytes } else { 0 }
+    if bytes > SMALL { bytes.min(BYTE_BUDGET / 2) } else { 0 }
 }

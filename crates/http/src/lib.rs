@@ -3,6 +3,7 @@
 
 mod body;
 mod client;
+mod coding;
 pub mod egress;
 pub mod endpoint;
 mod error;

@@ -22,6 +22,8 @@ pub(crate) fn parse_headers(block: &[u8]) -> Headers {
     let mut headers = Headers::new();
     for line in block.split(|&byte| byte == b'\n') {
         let line = str::from_utf8(line).map_or_else(|_| encoding_rs::mem::decode_latin1(line), Into::into);
+        // Older versions of libcurl let NUL through, and no database can store it.
+        let line = line.replace('\0', "\u{fffd}");
         let trim = |text: &str| text.trim_matches([' ', '\t', '\r']).to_owned();
         if let (true, Some((_, value))) = (line.starts_with([' ', '\t']), headers.last_mut()) {
             value.push(' ');
@@ -31,4 +33,12 @@ pub(crate) fn parse_headers(block: &[u8]) -> Headers {
         }
     }
     headers
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn nul_in_a_header_is_replaced() {
+        assert_eq!(super::parse_headers(b"X: a\0b\r\n"), [("X".to_owned(), "a\u{fffd}b".to_owned())]);
+    }
 }

@@ -139,9 +139,12 @@ fn check_length(text: &str) -> Result<(), Invalid> {
 
 /// A URL fit for a message: without its credentials or query, whether or not it is valid.
 pub fn redact(text: &str) -> String {
-    let (text, query) = text.split_once(['?', '#']).map_or((text, ""), |(start, _)| (start, "?..."));
+    let (text, query) = text.split_at(text.find(['?', '#']).unwrap_or(text.len()));
     let start = text.find("://").map_or(0, |at| at + 3);
     let (scheme, rest) = text.split_at(start);
     let rest = rest.rsplit_once('@').map_or(rest.to_owned(), |(_, host)| format!("...@{host}"));
+    // What looks like a query may be the rest of a password that holds `?` or `#`.
+    let rest = rest.split(':').next().filter(|_| query.contains('@')).unwrap_or(&rest);
+    let query = if query.is_empty() { "" } else { "?..." };
     format!("{scheme:.40}{rest:.200}{query}").replace(char::is_control, " ")
 }

@@ -280,3 +280,10 @@ fn certificates_are_verified() {
     assert_eq!(outcome(&server), "secure");
     assert!(outcome(&misnamed).contains("certificate"));
 }
+
+#[test]
+fn a_body_in_an_unknown_coding_is_stored_as_it_came() {
+    let (_cluster, db) = start();
+    let server = Server::start(|_| Reply::text("ok").header("Content-Encoding", "UTF-8"));
+    assert_eq!(fetch(&db, &server.url("/"), "content, error_msg"), "ok|NULL");
+}

@@ -1,7 +1,7 @@
 //! The egress policy's settings, wired to the dispatcher.
 
 use outlast_testkit::Cluster;
-use outlast_testkit::http::{Reply, Server};
+use outlast_testkit::http::{Authority, Reply, Server};
 
 use crate::{fetch, get, request, response, server, start_with};
 
@@ -52,4 +52,20 @@ fn only_the_proxy_setting_names_a_proxy_and_the_policy_holds_behind_it() {
     assert_eq!((proxy.request_count(), elsewhere.connections()), (1, 0));
     cluster.create_role("nosy");
     assert_eq!(cluster.connect_as("nosy", "postgres").error("SHOW outlast.http_proxy").code, "42501");
+}
+
+#[test]
+fn a_reload_reads_the_file_of_authorities_afresh() {
+    let (cluster, db) = crate::start();
+    let (old, new) = (Authority::new(), Authority::new());
+    let [before, after] =
+        [&old, &new].map(|authority| Server::builder().tls(authority).start(|_| Reply::text("ok")));
+    cluster.reload_with("outlast.http_ca_file", cluster.write_file("ca.pem", old.pem()).display());
+    // A request in flight keeps the dispatcher alive across the reload.
+    let (other, _gate) = server();
+    get(&db, &other.url("/held"));
+    assert_eq!(fetch(&db, &before.url("/"), "content"), "ok");
+    cluster.write_file("ca.pem", new.pem());
+    cluster.reload_with("outlast.max_pending_signals", 77);
+    assert_eq!([&before, &after].map(|server| fetch(&db, &server.url("/"), "content")), ["NULL", "ok"]);
 }

@@ -9,9 +9,11 @@ use curl::easy::{Easy2, Handler, List, WriteError};
 
 use super::Config;
 use crate::body::Spool;
+use crate::coding::{self, Decoder};
 use crate::egress::Refusal;
+use crate::response::parse_headers;
 use crate::sys::{self, Dialer};
-use crate::{Body, Error, MAX_HEADER_BYTES, Request, find_header};
+use crate::{Body, Error, MAX_HEADER_BYTES, Request, Response, find_header};
 
 /// libcurl frames the body. A caller's own framing could smuggle a second request onto a shared connection.
 const NOT_THE_CALLERS: [&str; 3] = ["Content-Length", "Transfer-Encoding", "Upgrade"];
@@ -37,6 +39,8 @@ pub(super) struct Hop {
     head: Vec<u8>,
     head_bytes: usize,
     body: Body,
+    /// Chosen when the body begins.
+    decoder: Option<Decoder>,
     resolving: bool,
     abandoned: bool,
     pub route: Route,
@@ -57,6 +61,7 @@ impl Hop {
             head: Vec::new(),
             head_bytes: 0,
             body: Body::new(spool),
+            decoder: None,
             resolving: false,
             abandoned: false,
             route,
@@ -67,8 +72,16 @@ impl Hop {
         }
     }
 
-    pub fn take_response(&mut self) -> (Vec<u8>, Body) {
-        (std::mem::take(&mut self.head), std::mem::replace(&mut self.body, Body::new(&self.spool)))
+    pub fn take_response(&mut self, status: u16) -> Result<Response, Error> {
+        if let Some(decoder) = self.decoder.take() {
+            keep(&mut self.body, &decoder.finish()?, self.config.max_response_bytes)?;
+        }
+        let body = std::mem::replace(&mut self.body, Body::new(&self.spool));
+        Ok(Response { status, headers: parse_headers(&self.head), body })
+    }
+
+    pub fn forget_response(&mut self) {
+        (self.head, self.body, self.decoder) = (Vec::new(), Body::new(&self.spool), None);
     }
 
     /// If a lookup is under way, sees to it that nothing is dialled afterwards.
@@ -120,15 +133,22 @@ impl Handler for Hop {
     }
 
     fn write(&mut self, bytes: &[u8]) -> Result<usize, WriteError> {
-        let limit = self.config.max_response_bytes;
-        if self.body.len() + bytes.len() > limit {
-            self.stopped = Some(Error::ResponseTooLarge { what: "the response's body", limit });
-        } else if let Err(error) = self.body.push(bytes) {
-            let message = format!("could not write the response to a temporary file: {error}");
-            self.stopped = Some(Error::Transport { message, sent: true });
-        }
+        let Some(&first) = bytes.first().filter(|_| self.stopped.is_none()) else { return Ok(0) };
+        let decoder = self.decoder.get_or_insert_with(|| Decoder::new(&parse_headers(&self.head), first));
+        self.stopped =
+            decoder.push(bytes, |piece| keep(&mut self.body, piece, self.config.max_response_bytes)).err();
         Ok(if self.stopped.is_some() { 0 } else { bytes.len() })
     }
+}
+
+fn keep(body: &mut Body, bytes: &[u8], limit: usize) -> Result<(), Error> {
+    if body.len() + bytes.len() > limit {
+        return Err(Error::ResponseTooLarge { what: "the response's body", limit });
+    }
+    body.push(bytes).map_err(|error| Error::Transport {
+        message: format!("could not write the response to a temporary file: {error}"),
+        sent: true,
+    })
 }
 
 pub(super) fn configure(easy: &mut Easy2<Hop>, request: &Request) -> Result<(), curl::Error> {
@@ -137,7 +157,7 @@ pub(super) fn configure(easy: &mut Easy2<Hop>, request: &Request) -> Result<(), 
     // The client keeps the request's clock. This only lifts libcurl's own limit on connecting.
     easy.connect_timeout(request.timeout.clamp(Duration::from_secs(300), Duration::from_secs(86400)))?;
     easy.useragent(concat!("pg_outlast/", env!("CARGO_PKG_VERSION")))?;
-    easy.accept_encoding("")?;
+    easy.http_content_decoding(false)?;
     easy.tcp_keepalive(true)?;
     set_route(easy)?;
     if request.url.secure {
@@ -207,6 +227,9 @@ fn header_list(request: &Request) -> Result<List, curl::Error> {
                 format!("{name}: {value}")
             })?;
         }
+    }
+    if find_header(&request.headers, "Accept-Encoding").is_none() {
+        list.append(&format!("Accept-Encoding: {}", coding::ACCEPTED))?;
     }
     // A name with no value stops libcurl adding a header of its own.
     for name in ["Content-Type", "Expect"] {

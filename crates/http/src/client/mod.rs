@@ -91,12 +91,11 @@ impl Client {
         })
     }
 
-    /// A connection was checked only when it was made, so after a change none is used again.
+    /// A connection was checked only when it was made, so none is used again. That holds for the same
+    /// settings too: the file of authorities may have changed.
     pub fn configure(&mut self, config: Config) {
-        if config != *self.config {
-            self.pools.retire(slots(&config, self.descriptors));
-            self.config = Rc::new(config);
-        }
+        self.pools.retire(slots(&config, self.descriptors));
+        self.config = Rc::new(config);
     }
 
     /// How many transfers may be in flight at once.

@@ -9,7 +9,6 @@ use curl::easy::Easy2;
 use super::Config;
 use super::hop::{Hop, Route};
 use crate::body::Spool;
-use crate::response::parse_headers;
 use crate::url::Url;
 use crate::{Error, Phases, Request, Response};
 
@@ -96,8 +95,7 @@ impl Transfer {
         let status = easy.response_code().unwrap_or_default() as u16;
         let follow = self.request.follow_redirects && matches!(status, 301..=303 | 307 | 308);
         let Some(location) = easy.redirect_url_bytes().ok().flatten().filter(|_| follow) else {
-            let (head, body) = easy.get_mut().take_response();
-            return Next::End(Ok(Response { status, headers: parse_headers(&head), body }));
+            return Next::End(easy.get_mut().take_response(status));
         };
         (self.redirects, self.seen) = (self.redirects + 1, true);
         let code = match Url::read(&String::from_utf8_lossy(location)) {

@@ -1,5 +1,6 @@
 //! The client against loopback servers.
 
+mod codings;
 mod exchange;
 mod guards;
 

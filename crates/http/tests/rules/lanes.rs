@@ -88,6 +88,14 @@ fn one_lanes_large_requests_leave_memory_for_anothers() {
 }
 
 #[test]
+fn one_huge_request_to_a_silent_host_leaves_memory_for_other_hosts() {
+    let mut lanes = Lanes::default();
+    assert!(lanes.start("silent", 60 << 20, NOW));
+    assert!(!lanes.start("silent", 1 << 20, NOW));
+    assert!(lanes.start("other", 1 << 20, NOW));
+}
+
+#[test]
 fn lanes_with_nothing_left_to_read_make_room_for_others() {
     let mut lanes = Lanes::default();
     let mut count = 0;

@@ -26,6 +26,9 @@ fn errors_about_urls_and_headers_repeat_no_secret() {
         error("ftp://u:secret@h/p?k=secret"),
         "invalid URL \"ftp://...@h/p?...\": Unsupported URL scheme"
     );
+    for url in ["http://u:secret?more@h/", "http://u:secret/a#more@h/"] {
+        assert!(error(url).starts_with("invalid URL \"http://u?...\""), "{}", error(url));
+    }
     for header in [("Authorization", "secret\n"), ("Authorization: secret", "")] {
         let message = check_headers(&options(&[header])).unwrap_err().to_string();
         assert!(message.contains("Authorization") && !message.contains("secret"), "{message}");
