@@ -78,6 +78,13 @@ BEGIN
         RAISE invalid_parameter_value USING MESSAGE = format('net.webhook has no option "%s"', unknown);
     END IF;
 
+    -- No writer's search_path may choose the function.
+    IF to_regproc(options ->> 'on_response') IS NULL AND options ->> 'on_response' IS NOT NULL THEN
+        RAISE undefined_function USING
+            MESSAGE = format('on_response "%s" does not name exactly one function', options ->> 'on_response'),
+            HINT = 'Give the function''s schema with its name.';
+    END IF;
+
     IF options ? 'order_by' THEN
         SELECT coalesce(jsonb_agg(coalesce(new_row, old_row) -> name), '[]'),
             min(name) FILTER (WHERE NOT coalesce(new_row, old_row) ? name)

@@ -71,7 +71,7 @@ FROM source JOIN pg_roles ON oid = role WHERE NOT rolsuper GROUP BY rolname
 UNION ALL
 SELECT CASE WHEN private THEN 'allow' ELSE 'allow if private' END, host, places FROM host WHERE private IS NOT FALSE
 UNION ALL
-SELECT 'recreate', pg_get_triggerdef(t.oid), 'it is dropped with pg_net''s table'
+SELECT 'recreate', pg_get_triggerdef(t.oid) || ';', 'it is dropped with pg_net''s table'
 FROM pg_trigger t JOIN pg_class c ON c.oid = t.tgrelid
 WHERE c.relnamespace = 'net'::regnamespace AND NOT t.tgisinternal
 UNION ALL

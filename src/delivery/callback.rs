@@ -67,11 +67,14 @@ impl Callback {
         let step = format!("SELECT {}({argument}) AS result", self.function);
         let bytes =
             reply.content.as_ref().map_or(0, String::len) + reply.content_bytes.as_ref().map_or(0, Vec::len);
-        let whole = (bytes <= settings::max_result_bytes()).then(|| input(store, reply, true, now));
-        let whole = whole.filter(|input| launch::payload("input", input).is_ok());
+        let fitting = |with_body| {
+            Some(input(store, reply, with_body, now)).filter(|input| launch::payload("input", input).is_ok())
+        };
+        let bare = || input(store, &reply.without_headers_or_body(), false, now);
+        let whole = (bytes <= settings::max_result_bytes()).then(|| fitting(true)).flatten();
         let launch = Launch {
             label: Some(format!("net.on_response {}", reply.id)),
-            input: Some(whole.unwrap_or_else(|| input(store, reply, false, now))),
+            input: Some(whole.or_else(|| fitting(false)).unwrap_or_else(bare)),
             variables: Some(BTreeMap::new()),
             ..Launch::new(store, owner.clone(), Source::Text(step))
         };

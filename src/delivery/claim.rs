@@ -4,7 +4,7 @@
 //! its own place, as it gets slots. Neither reading starts over unless a commit says that it wrote something
 //! earlier, so dead rows that an old snapshot keeps are not passed again.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 
 use outlast_engine::Failure;
@@ -37,6 +37,8 @@ pub struct Backlog {
     undiscovered: [Option<Position>; QUEUES],
     lanes: Lanes,
     claimed: BTreeSet<Ticket>,
+    /// The `order_key` of each claimed request, and whether the first of that line is waiting for it.
+    busy_lines: HashMap<String, bool>,
     /// When to read everything again, because something was passed over.
     revisit_at: Option<Time>,
     /// Whether the requests that wait their turn are known to have somebody ahead of them.
@@ -76,6 +78,10 @@ impl Backlog {
     pub fn release(&mut self, flight: &Flight) {
         self.claimed.remove(&flight.ticket);
         self.lanes.finish(&flight.lane, flight.bytes);
+        // Only a recorded outcome moves a line, and this attempt may have had none.
+        if flight.order_key.as_ref().and_then(|key| self.busy_lines.remove(key)) == Some(true) {
+            self.lines_checked = false;
+        }
     }
 
     pub fn put_back(&mut self, flight: &Flight) {
@@ -137,7 +143,9 @@ impl Backlog {
                     self.read(store, Reading { queue, lane, from, wanted, now }, &mut directory, claims);
                 }
             }
-            if let Some(server) = endpoint.filter(|_| claims.len() > before) {
+            if let Some(server) =
+                endpoint.filter(|_| claims[before..].iter().any(|claim| claim.outgoing.is_ok()))
+            {
                 endpoints::note_attempt(store, &server, pace.limits, now);
             }
         }
@@ -179,13 +187,9 @@ impl Backlog {
         if self.claimed.contains(&ticket) {
             return true;
         }
-        match row.get::<Option<String>>("order_key").map(|key| order::take_turn(store, &key, ticket.at.id)) {
-            None | Some(Turn::Now) => {}
-            Some(Turn::Waiting) => return true,
-            Some(Turn::Locked) => {
-                self.look_again(reading.now + 10 * PAUSE);
-                return true;
-            }
+        let order_key: Option<String> = row.get("order_key");
+        if order_key.as_ref().is_some_and(|key| !self.has_turn(store, key, ticket, reading.now)) {
+            return true;
         }
         let message = Message::read(reading.queue, row);
         let bytes = message.as_ref().map_or(0, |message| message.size(row));
@@ -193,12 +197,27 @@ impl Backlog {
             return false;
         }
         self.claimed.insert(ticket);
-        let flight = Flight { ticket, lane: Rc::clone(reading.lane), bytes };
+        self.busy_lines.extend(order_key.clone().map(|key| (key, false)));
+        let flight = Flight { ticket, lane: Rc::clone(reading.lane), bytes, order_key };
         // Listed before anything can raise, or its slot would never be given back.
         claims.push(Claim { flight, outgoing: Err(Failure::new("XX000", "")) });
         let last = claims.len() - 1;
         claims[last].outgoing = message.and_then(|message| message.load(store, row, directory));
+        // Or a role with no right to an endpoint could use up its rate.
+        if claims[last].outgoing.is_err() {
+            self.lanes.uncount(reading.lane);
+        }
         true
+    }
+
+    fn has_turn(&mut self, store: &Store, key: &str, ticket: Ticket, now: Time) -> bool {
+        let busy = self.busy_lines.get_mut(key);
+        match order::take_turn(store, key, ticket.at.id, busy.is_some()) {
+            Turn::Now => return true,
+            Turn::Waiting { first } => busy.into_iter().for_each(|awaited| *awaited |= first),
+            Turn::Locked => self.look_again(now + 10 * PAUSE),
+        }
+        false
     }
 }
 

@@ -80,17 +80,22 @@ fn delete(store: &Store, rows: &[(String, Timestamp, bool)], now: Time) {
 
 /// Returns the time from which the oldest remaining key or refusal counts.
 fn notes(store: &Store, cutoff: Time, now: Time) -> Option<Time> {
+    // A cancel locks its request's key for as long as its transaction lasts.
     let keys = "WITH old AS MATERIALIZED (
                     SELECT ctid AS place, (SELECT true FROM net.http_request_queue WHERE id = request_id) AS queued
-                    FROM outlast.request_key WHERE kept_since <= $1 ORDER BY kept_since LIMIT $3
+                    FROM outlast.request_key WHERE kept_since <= $1 ORDER BY kept_since LIMIT $3 FOR UPDATE SKIP LOCKED
                 ), renewed AS (
                     UPDATE outlast.request_key SET kept_since = $2
                     WHERE ctid = ANY (ARRAY(SELECT place FROM old WHERE queued))
+                ), forgotten AS (
+                    DELETE FROM outlast.request_key WHERE ctid = ANY (ARRAY(SELECT place FROM old WHERE queued IS NULL))
                 )
-                DELETE FROM outlast.request_key WHERE ctid = ANY (ARRAY(SELECT place FROM old WHERE queued IS NULL))";
-    store.execute(keys, &[&Timestamp(cutoff), &Timestamp(now + SECOND), &BATCH]);
+                SELECT count(*) FROM old";
+    let swept = store.value::<i64>(keys, &[&Timestamp(cutoff), &Timestamp(now + SECOND), &BATCH]);
+    // Short of a whole batch, whatever is still too old is locked, and coming straight back would spin.
+    let floor = if swept == Some(BATCH) { DAWN } else { cutoff + SECOND };
     store.execute("DELETE FROM outlast.egress_refusal WHERE last_refused_at <= $1", &[&Timestamp(cutoff)]);
     let oldest = "SELECT least((SELECT min(kept_since) FROM outlast.request_key),
                                (SELECT min(last_refused_at) FROM outlast.egress_refusal))";
-    store.value::<Timestamp>(oldest, &[]).map(|oldest| oldest.0)
+    store.value::<Timestamp>(oldest, &[]).map(|oldest| oldest.0.max(floor))
 }

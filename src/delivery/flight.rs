@@ -23,6 +23,7 @@ pub struct Flight {
     pub ticket: Ticket,
     pub lane: Rc<str>,
     pub bytes: usize,
+    pub order_key: Option<String>,
 }
 
 pub struct Ended {

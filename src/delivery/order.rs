@@ -12,19 +12,24 @@ use crate::store::Store;
 
 pub enum Turn {
     Now,
-    /// It has lost its due time, until those ahead of it have ended.
-    Waiting,
+    /// It has lost its due time, until those ahead of it and the one in flight have ended.
+    Waiting {
+        first: bool,
+    },
     /// It must wait, but its row is locked.
     Locked,
 }
 
-pub fn take_turn(store: &Store, key: &str, id: i64) -> Turn {
+/// `busy` says that another of the line is in flight. That may be a later one, if this one committed late
+/// or was sent again.
+pub fn take_turn(store: &Store, key: &str, id: i64, busy: bool) -> Turn {
     let ahead = "SELECT id FROM net.http_request_queue
                  WHERE (order_key, id) < ($1, $2) AND order_key >= $1 ORDER BY order_key DESC, id DESC LIMIT 1";
-    if store.value::<i64>(ahead, &[&key, &id]).is_none() {
+    let first = store.value::<i64>(ahead, &[&key, &id]).is_none();
+    if first && !busy {
         Turn::Now
     } else if set_due(store, vec![id], None) {
-        Turn::Waiting
+        Turn::Waiting { first }
     } else {
         Turn::Locked
     }

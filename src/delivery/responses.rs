@@ -119,6 +119,11 @@ impl Reply {
         Ok(reply)
     }
 
+    pub(super) fn without_headers_or_body(&self) -> Self {
+        let Self { id, status_code, timed_out, .. } = *self;
+        Self { id, status_code, timed_out, error_msg: self.error_msg.clone(), ..Self::default() }
+    }
+
     fn fill(&mut self, response: &Response) -> Result<(), Failure> {
         let headers: Map<_, _> =
             response.headers.iter().map(|(name, value)| (name.clone(), value.as_str().into())).collect();
@@ -182,8 +187,9 @@ pub(super) fn write(store: &Store, batch: &[(Pending, &Attempt)], evasion: Evasi
 fn end(store: &Store, pending: &Pending, attempt: &Attempt, now: Time) -> Result<Option<Reply>, Failure> {
     let options = &pending.options;
     if let Some(key) = &options.dedup_key {
-        let sql = "UPDATE outlast.request_key SET kept_since = $3 WHERE owner_name = $1 AND key = $2";
-        store.execute(sql, &[&pending.owner.name, key, &Timestamp(now)]);
+        // A dead letter outlives its key, which may be another request's by the time it is sent again.
+        let sql = "UPDATE outlast.request_key SET kept_since = $3 WHERE owner_name = $1 AND key = $2 AND request_id = $4";
+        store.execute(sql, &[&pending.owner.name, key, &Timestamp(now), &pending.id]);
     }
     let wanted = attempt.has_failed() || !options.failures_only;
     if !wanted && options.on_response.is_none() {

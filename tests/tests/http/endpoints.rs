@@ -205,3 +205,16 @@ fn retry_after_pauses_the_whole_endpoint() {
     db.execute("DELETE FROM outlast.endpoint_pause; SELECT net.wake()");
     assert_eq!(response(&db, paused, "content"), "ok");
 }
+
+#[test]
+fn requests_that_may_not_use_an_endpoint_do_not_use_up_its_rate() {
+    let (cluster, db) = start();
+    let (server, _) = server();
+    let (alice, carol) = (sender(&cluster, "alice"), sender(&cluster, "carol"));
+    create(&db, "hourly", &server.url(""), ", rate_limit '1/hour'", "alice", "");
+    carol.execute(
+        "INSERT INTO net.http_request_queue (method, url) SELECT 'GET', 'endpoint://hourly/' FROM generate_series(1, 3)",
+    );
+    carol.wait_for("SELECT count(error_msg) FROM net._http_response", 3);
+    assert_eq!(fetch(&alice, "endpoint://hourly/", "content"), "ok");
+}

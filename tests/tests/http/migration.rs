@@ -37,6 +37,8 @@ fn the_preflight_and_cutover_scripts_keep_a_pg_net_trigger_working() {
                PERFORM net.http_get('http://u:p@billing.internal:81/'), net.http_get('https://api.example.com'), net.http_get('http://11.0.0.1');
            END $$;
            ALTER FUNCTION never_called OWNER TO reporter;
+           CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RETURN NULL; END $$;
+           CREATE TRIGGER note AFTER INSERT ON net._http_response FOR EACH ROW EXECUTE FUNCTION note();
            SELECT setval('net.http_request_queue_id_seq', 40);
            INSERT INTO net._http_response (id, content) VALUES (40, 'old');
            INSERT INTO net.http_request_queue (method, url, timeout_milliseconds) VALUES ('GET', '{}', 60000)"#,
@@ -47,17 +49,21 @@ fn the_preflight_and_cutover_scripts_keep_a_pg_net_trigger_working() {
     let report = cluster.psql(&["-f", &script("preflight.sql")]);
     let needs: Vec<Vec<&str>> = report.lines().map(|line| line.split('|').take(2).collect()).collect();
     let grants = ["SELECT net.grant_usage('Shop App');", "SELECT net.grant_usage('reporter');"];
+    let trigger =
+        "CREATE TRIGGER note AFTER INSERT ON net._http_response FOR EACH ROW EXECUTE FUNCTION public.note();";
     let mut expected = [
         ["allow", "127.0.0.1"],
         ["allow", "billing.internal"],
         ["allow if private", "api.example.com"],
         ["grant", grants[0]],
         ["grant", grants[1]],
+        ["recreate", trigger],
+        ["set search_path", "public.note()"],
     ];
     expected.sort();
     assert_eq!(needs, expected);
 
-    let grants = cluster.write_file("grants.sql", grants.join("\n"));
+    let grants = cluster.write_file("grants.sql", [trigger, grants[0], grants[1]].join("\n"));
     cluster.psql(&["--single-transaction", "-f", &script("cutover.sql"), "-f", grants.to_str().unwrap()]);
     assert_eq!([response(&db, 40, "content"), response(&db, 41, "content")], ["old", "ok"]);
     let shop = cluster.connect_as("Shop App", "postgres");

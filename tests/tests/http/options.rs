@@ -172,3 +172,47 @@ fn a_callback_still_runs_when_the_body_is_too_large_to_pass() {
     db.wait_for("SELECT * FROM seen ORDER BY id", "1|10\n2|NULL\n3|NULL");
     assert_eq!(response(&db, 3, "length(content_bytes)"), "600000");
 }
+
+#[test]
+fn a_callback_still_runs_when_the_headers_are_too_large_to_pass() {
+    let (_cluster, db) = start_with(builder().set("outlast.max_result_size", "64kB"));
+    let server = Server::start(|_| Reply::text("ok").header("Content-Type", &"x".repeat(80_000)));
+    db.execute(
+        "CREATE TABLE seen (status int);
+         CREATE FUNCTION note(r net._http_response) RETURNS void LANGUAGE sql AS 'INSERT INTO seen VALUES (r.status_code)'",
+    );
+    let id = request(&db, "GET", &server.url("/"), "on_response => 'note'");
+    assert_eq!(response(&db, id, "content, length(content_type)"), "ok|80000");
+    db.wait_for("TABLE seen", "200");
+}
+
+#[test]
+fn an_uncommitted_cancel_of_a_request_with_an_old_dedup_key_holds_up_nothing() {
+    let (cluster, db) = start();
+    let (server, _) = server();
+    let app = sender(&cluster, "app");
+    let id = request(&app, "GET", &server.url("/"), "dedup_key => 'k', not_before => now() + '1 day'");
+    fetch(&db, &server.url("/"), "id");
+    app.execute(format!("BEGIN; SELECT net.http_cancel({id})"));
+    cluster.reload_with("pg_net.ttl", "100 ms");
+    db.wait_for("SELECT count(*) FROM net._http_response", 0);
+    get(&db, &server.url("/"));
+    server.wait_for(2);
+    app.execute("COMMIT");
+    db.wait_for("SELECT count(*) FROM outlast.request_key", 0);
+}
+
+#[test]
+fn a_redelivered_request_leaves_its_old_dedup_key_to_the_new_holder() {
+    let (cluster, db) = start_with(builder().set("pg_net.ttl", "100 ms"));
+    let (server, gate) = server();
+    let options = "dedup_key => 'k', max_attempts => 2, retry_delay => '0'";
+    let old = request(&db, "GET", &server.url("/400"), options);
+    db.wait_for("SELECT count(*) FROM outlast.request_key", 0);
+    cluster.reload_with("pg_net.ttl", "1 hour");
+    let new = request(&db, "GET", &server.url("/held"), options);
+    let other = cluster.connect();
+    other.execute(format!("BEGIN; SELECT net.http_redeliver({old}); SELECT net.http_cancel({old})"));
+    gate.open();
+    assert_eq!(response(&db, new, "content"), "held");
+}

@@ -75,3 +75,43 @@ fn the_next_in_line_goes_when_the_first_is_cancelled_or_deleted() {
     drain(&db);
     assert_eq!(paths(&server), ["/held1", "/unordered", "/held2", "/last"]);
 }
+
+#[test]
+fn a_request_that_commits_late_waits_for_the_one_in_flight() {
+    let (cluster, db) = start();
+    let (server, gate) = server();
+    let late = cluster.connect();
+    late.execute("BEGIN");
+    request(&late, "GET", &server.url("/late"), "order_key => 'k'");
+    request(&db, "GET", &server.url("/held"), "order_key => 'k'");
+    request(&db, "GET", &server.url("/last"), "order_key => 'k'");
+    server.wait_for(1);
+    late.execute("COMMIT");
+    fetch(&db, &server.url("/unordered"), "id");
+    assert_eq!(paths(&server), ["/held", "/unordered"]);
+    gate.open();
+    drain(&db);
+    assert_eq!(paths(&server), ["/held", "/unordered", "/late", "/last"]);
+}
+
+#[test]
+fn a_webhooks_callback_is_named_with_its_schema() {
+    let (_cluster, db) = start();
+    let (server, _) = server();
+    db.execute(
+        "CREATE TABLE t (id int); CREATE TABLE seen (status jsonb);
+         CREATE FUNCTION note(r jsonb) RETURNS void LANGUAGE sql AS $$ INSERT INTO seen VALUES (r -> 'status_code') $$",
+    );
+    let hook = |function: &str| {
+        db.execute(format!(
+            r#"CREATE OR REPLACE TRIGGER hook AFTER INSERT ON t FOR EACH ROW
+               EXECUTE FUNCTION net.webhook('{}', '{{"on_response": "{function}"}}')"#,
+            server.url("/")
+        ));
+    };
+    hook("note");
+    assert!(db.error("INSERT INTO t VALUES (1)").hint.contains("schema"));
+    hook("public.note");
+    db.execute("INSERT INTO t VALUES (1)");
+    db.wait_for("TABLE seen", "200");
+}
