@@ -10,9 +10,13 @@ use super::Config;
 use super::hop::{Hop, Route};
 use crate::body::Spool;
 use crate::url::Url;
-use crate::{Error, Phases, Request, Response};
+use crate::{Error, Invalid, Phases, Request, Response};
 
 const MAX_REDIRECTS: u32 = 30;
+/// libcurl's own limits. It reports them as a lack of memory, or from version 8.6 with this code.
+const CURLE_TOO_LARGE: curl_sys::CURLcode = 100;
+const CURL_MAX_RESPONSE_HEADER: usize = 100 << 10;
+const CURL_MAX_REQUEST_HEAD: usize = 1 << 20;
 
 pub(super) struct Transfer {
     pub request: Request,
@@ -111,10 +115,21 @@ impl Transfer {
     }
 
     fn failed(&mut self, easy: &mut Easy2<Hop>, error: &curl::Error) -> Next {
-        let sent = Progress::of(easy).sent;
+        let (sent, answered) = (Progress::of(easy).sent, easy.response_code().is_ok_and(|code| code > 0));
         let hop = easy.get_mut();
         if let Some(reason) = hop.stopped.take() {
             return Next::End(Err(reason));
+        }
+        if error.is_out_of_memory() || error.code() == CURLE_TOO_LARGE {
+            if answered {
+                let (what, limit) = ("a header of the response", CURL_MAX_RESPONSE_HEADER);
+                return Next::End(Err(Error::ResponseTooLarge { what, limit }));
+            }
+            // With a shorter URL, the limits on headers keep the whole below libcurl's.
+            if self.request.url.as_str().len() > CURL_MAX_REQUEST_HEAD / 4 {
+                let (what, limit) = ("the URL with the request's header", CURL_MAX_REQUEST_HEAD);
+                return Next::End(Err(Invalid::TooLarge { what, limit }.into()));
+            }
         }
         match (hop.permitted, hop.refusal.take()) {
             (Some(address), _) if hop.route == Route::Lookup => {

@@ -146,6 +146,26 @@ fn size_limits_count_decompressed_bytes_and_endless_headers() {
 }
 
 #[test]
+fn libcurls_own_limits_are_named_and_not_retried() {
+    let server = Server::start(|_| Reply::text("ok").header("X", &"y".repeat(110_000)));
+    let mut client = client();
+    let long = outlast_http::Request {
+        headers: pairs(&[("X", &"y".repeat(250_000))]),
+        ..request("GET", &server.url(&format!("/{}", "a".repeat(900_000))))
+    };
+    for (request, message) in [
+        (
+            request("GET", &server.url("/")),
+            "a header of the response is larger than the limit of 102400 bytes",
+        ),
+        (long, "the URL with the request's header is larger than the limit of 1048576 bytes"),
+    ] {
+        let error = send(&mut client, request).unwrap_err();
+        assert_eq!((error.to_string().as_str(), error.is_transient()), (message, false));
+    }
+}
+
+#[test]
 fn bodies_beyond_the_memory_budget_are_kept_whole_on_disk() {
     let body: Vec<u8> = (0..=250).collect::<Vec<u8>>().repeat(20_000);
     let reply = Reply::status(200).body(body.clone());
