@@ -9,7 +9,7 @@ COMMENT ON FUNCTION df.status IS 'pending, running, completed, failed or cancell
 
 CREATE FUNCTION df.result(instance_id text) RETURNS text
     STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'df_result_wrapper';
-COMMENT ON FUNCTION df.result IS 'A completed instance''s result, as JSON.';
+COMMENT ON FUNCTION df.result IS 'A completed instance''s result as JSON, or {"error": ...} for a failed one.';
 
 CREATE FUNCTION df.await_instance(instance_id text, timeout_seconds integer DEFAULT 30) RETURNS text
     STRICT LANGUAGE c AS 'MODULE_PATHNAME', 'df_await_instance_wrapper';

@@ -27,7 +27,8 @@ SELECT i.id, i.number,
        (CASE WHEN i.stamp = (SELECT outlast._stamp()) THEN i.owner
              ELSE to_regrole(quote_ident(i.owner_name))::oid END)::regrole AS submitted_by,
        i.database, i.created_at
-FROM outlast.instance AS i
+-- The empty join keeps the view from being updatable: a write through it would pass the table's row security.
+FROM outlast.instance AS i, (SELECT) AS read_only
 WHERE (SELECT outlast._is_superuser())
    OR CASE WHEN i.stamp = (SELECT outlast._stamp()) THEN i.owner = (SELECT outlast._me())
            ELSE i.owner_name = CURRENT_USER END;

@@ -50,10 +50,7 @@ fn df_status(call: &Call) -> Result<Reply, Failure> {
 
 fn df_result(call: &Call) -> Result<Reply, Failure> {
     let (store, id) = (Store::open()?, call.required::<String>(0, "instance_id"));
-    let completed = |number: &i64| ending::column(&store, *number, "status").as_deref() == Some("completed");
-    let output = instance::visible(&store, &id)
-        .filter(completed)
-        .and_then(|number| ending::column(&store, number, "output"));
+    let output = instance::visible(&store, &id).and_then(|number| ending::result(&store, number));
     // Callers compare it with the text of a jsonb value, which has its own spacing and order.
     call.reply(output.map(|json| crate::pg::datum::as_jsonb_text(&json)))
 }

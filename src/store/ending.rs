@@ -39,6 +39,19 @@ pub fn column(store: &Store, instance: i64, name: &str) -> Option<String> {
     table(store).first(Scan::on(c"ending_pkey", &[&instance]), |row| row.get(name)).flatten()
 }
 
+/// JSON: a completed instance's result, or a failed one's error in the form that `df.for_each` collects.
+pub fn result(store: &Store, instance: i64) -> Option<String> {
+    table(store).first(Scan::on(c"ending_pkey", &[&instance]), |row| {
+        match row.get::<String>("status").as_str() {
+            "completed" => Some(row.get("output")),
+            "failed" => {
+                Some(serde_json::json!({ "error": row.get::<serde_json::Value>("error") }).to_string())
+            }
+            _ => None,
+        }
+    })?
+}
+
 pub fn write(
     store: &Store,
     instance: &Instance,

@@ -22,7 +22,8 @@ fn a_failure_records_its_sqlstate_detail_hint_and_step() {
     let told = r#"SQL execution failed: m|"SQL execution failed: m""#;
     assert_eq!(db.lines(failed), ["THEN", "THEN", "SQL"].map(|kind| format!("{kind}|{told}")));
     assert_eq!(db.value("SELECT output FROM df.list_instances()"), "SQL execution failed: m");
-    assert_eq!(db.lines("SELECT completed_at, df.result(id) FROM df.instances"), ["NULL|NULL"]);
+    assert_eq!(db.optional("SELECT completed_at FROM df.instances"), None);
+    assert_eq!(db.json("SELECT df.result(id) FROM df.instances")["error"], error);
 }
 
 #[test]

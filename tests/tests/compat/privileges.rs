@@ -261,3 +261,17 @@ fn the_submitter_is_current_user_under_set_role_and_security_definer() {
     admin.execute("SET ROLE invoker");
     assert_eq!(v(&admin, who), "invoker invoker");
 }
+
+#[test]
+fn the_right_to_write_all_data_reaches_no_engine_table() {
+    let db = role("writer");
+    administer("GRANT pg_write_all_data TO writer");
+    let id = db.start("df.sleep(600)");
+    db.execute("DELETE FROM outlast.instance; UPDATE outlast.cursor SET owner = 10");
+    assert_eq!(db.value("SELECT id FROM df.instances"), id);
+    // A write through a view would be made as the view's owner.
+    let updatable =
+        "SELECT oid::regclass FROM pg_class WHERE relkind = 'v' AND pg_relation_is_updatable(oid, false) > 0
+                     AND relnamespace::regnamespace::text IN ('df', 'net', 'outlast')";
+    assert_eq!(db.lines(updatable), [""; 0]);
+}

@@ -68,7 +68,7 @@ fn a_failing_step_fails_only_its_instance() {
         assert_eq!(error["sqlstate"], sqlstate);
         let message = error["message"].as_str().unwrap();
         assert!(message.starts_with("SQL execution failed: ") && message.contains(phrase), "{message}");
-        assert_eq!(db.optional(format!("SELECT df.result('{id}')")), None);
+        assert_eq!(db.json(format!("SELECT df.result('{id}')")), json!({ "error": error }));
     }
     assert_eq!(db.run("'SELECT 2 AS n'")["rows"], json!([{"n": 2}]));
     assert_eq!(db.value(executors), pid);
