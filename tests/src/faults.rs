@@ -45,6 +45,10 @@ impl Armed {
         armed
     }
 
+    pub fn name(&self) -> String {
+        self.0.file_name().unwrap().to_string_lossy().into_owned()
+    }
+
     fn file(&self, suffix: &str) -> PathBuf {
         format!("{}{suffix}", self.0.display()).into()
     }

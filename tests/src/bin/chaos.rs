@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use clap::Parser;
 use outlast_tests::chaos::{Chaos, Commits, footprint, timings};
-use outlast_tests::faults::Armed;
+use outlast_tests::faults::{Armed, points};
 
 #[derive(Parser)]
 struct Options {
@@ -38,6 +38,8 @@ fn main() -> ExitCode {
         began.elapsed(),
         chaos.dealt
     );
+    let missed: Vec<_> = points().difference(&chaos.reached).cloned().collect();
+    println!("{} fault points were struck, and these were not: {missed:?}", chaos.reached.len());
     let workload = &chaos.workload;
     let [batches, instances] = ["batches", "df.instances"].map(|relation| workload.count(relation));
     println!("{batches} batches, {instances} instances, {} HTTP attempts", workload.server.request_count());

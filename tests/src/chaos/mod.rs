@@ -3,7 +3,7 @@
 pub mod footprint;
 pub mod timings;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -63,6 +63,8 @@ pub struct Chaos {
     pub workload: Workload,
     /// The faults that landed.
     pub dealt: BTreeMap<Blow, u32>,
+    /// The fault points at which one did.
+    pub reached: BTreeSet<String>,
     commits: Commits,
     /// Apart from `rng`, whose use depends on timing, so that a seed always gives the same sequence of blows.
     blows: fastrand::Rng,
@@ -79,6 +81,7 @@ impl Chaos {
                 builder.set("outlast.step_commit", step_commit(commits == Commits::Pipelined)),
             ),
             dealt: BTreeMap::new(),
+            reached: BTreeSet::new(),
             commits,
             blows: fastrand::Rng::with_seed(seed),
             rng: fastrand::Rng::with_seed(!seed),
@@ -154,6 +157,7 @@ impl Chaos {
             sleep(Duration::from_millis(1));
         }
         armed.retain(Armed::disarm);
+        self.reached.extend(armed.iter().map(Armed::name));
         // A worker reads its fault from a file that goes with `armed`.
         match fault {
             Fault::Kill if !armed.is_empty() => drop(faults::await_recovery(cluster, &witness)),
