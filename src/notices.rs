@@ -11,7 +11,7 @@ use outlast_roster::{DAWN, Duty, LaneKey, Oid, Position, Process, Roster, Step, 
 use crate::pg::lock::{self, Wait};
 use crate::pg::xact::{self, Moment};
 use crate::pg::{catalog, process, shmem};
-use crate::worker;
+use crate::{fault, worker};
 
 /// A transaction that cancels more instances than this locks only these, to spare the lock table.
 const MAX_FENCES: usize = 32;
@@ -125,6 +125,9 @@ fn on_moment(moment: Moment) {
         (0..shmem::CHANNELS)
             .filter(|channel| notices.channels >> channel & 1 == 1)
             .for_each(shmem::broadcast);
+    }
+    while !notices.reconfigured.is_empty() && fault::is_armed("stall_invalidations") {
+        std::thread::sleep(std::time::Duration::from_millis(2));
     }
 }
 

@@ -39,6 +39,13 @@ fn by_name(name: &str, find: unsafe fn(*const std::ffi::c_char, bool) -> pg_sys:
     valid(unsafe { find(name.as_ptr(), true) })
 }
 
+/// Makes the next lookups see every commit so far. A commit wakes our workers before it sends its
+/// invalidations, so one that is woken by a change may still have the old row cached.
+pub fn refresh() {
+    // SAFETY: this is what any lock acquisition may do, when the invalidation queue has overflowed.
+    unsafe { pg_sys::InvalidateSystemCaches() }
+}
+
 pub struct Role {
     pub oid: Oid,
     pub name: String,

@@ -197,6 +197,7 @@ impl Launcher {
 
 /// Whether a worker for `job` could connect. Failing to would be FATAL.
 fn vet(ticket: Ticket, job: Job, now: Time) -> bool {
+    catalog::refresh();
     let Some(home) = catalog::database(job.home()) else {
         shmem::roster(|roster| roster.forget(job.home()));
         return false;

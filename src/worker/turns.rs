@@ -10,7 +10,7 @@ use super::agenda::Backoff;
 use crate::fault;
 use crate::pg::lock::Wait;
 use crate::pg::xact::Durability;
-use crate::pg::{process, shmem};
+use crate::pg::{catalog, process, shmem};
 use crate::store::run::{self, Handoff, Locked, Progress, Run};
 use crate::store::{Store, cursor, inbox, launch};
 
@@ -158,6 +158,7 @@ pub fn refuse(worker: &Worker) -> Result<bool, Failure> {
     let mut more = false;
     for lane in lanes {
         let found = worker.transact(Durability::Local, |store| {
+            catalog::refresh();
             let Err(failure) = launch::admit(lane.role, lane.target) else { return Ok(None) };
             let ready = cursor::ready(store, lane, Position::FIRST, BATCH);
             for position in &ready {

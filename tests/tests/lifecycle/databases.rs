@@ -50,7 +50,8 @@ fn a_database_can_be_renamed_copied_and_dropped_under_its_workers() {
 
 #[test]
 fn a_database_that_allows_no_connections_is_logged_once_and_resumes() {
-    let cluster = cluster().start();
+    // Autovacuum updates pg_database, which would refresh the launcher's cache for it.
+    let cluster = cluster().set("autovacuum", "off").start();
     let (admin, db) = (cluster.connect(), furnish(cluster.create_database("closed")));
     db.run("'SELECT 1'");
     admin.execute("ALTER DATABASE closed ALLOW_CONNECTIONS false");
@@ -63,8 +64,12 @@ fn a_database_that_allows_no_connections_is_logged_once_and_resumes() {
         admin.run("df.sleep_for('1 ms')");
     }
     assert_eq!(cluster.log_lines(&["to allow connections"]).len(), 1);
-    admin.execute("ALTER DATABASE closed ALLOW_CONNECTIONS true");
-    assert_eq!(db.finish(&id), "completed");
+    // The launcher hears of the change before its catalog cache does.
+    std::thread::scope(|scope| {
+        let _stall = Armed::switch(&cluster, "stall_invalidations");
+        scope.spawn(move || admin.execute("ALTER DATABASE closed ALLOW_CONNECTIONS true"));
+        assert_eq!(db.finish(&id), "completed");
+    });
     cluster.assert_no_crash();
 }
 
