@@ -52,7 +52,15 @@ pub fn finish_step() {
     }
 }
 
-/// `DISCARD ALL`, less the plans, which hold nothing that a step can see. Needs a transaction and a snapshot.
+/// `RESET ALL`. Needs a transaction, and must be outside `xact::writable`, which puts back the `lock_timeout`
+/// that it found.
+pub fn reset_settings() {
+    // SAFETY: called inside a transaction.
+    unsafe { pg_sys::ResetAllOptions() }
+}
+
+/// The rest of `DISCARD ALL`, less the plans, which hold nothing that a step can see. Needs a transaction and a
+/// snapshot.
 pub fn reset() {
     // SAFETY: the sequence of PostgreSQL's own DISCARD ALL. A worker can't LISTEN.
     unsafe {
@@ -64,7 +72,6 @@ pub fn reset() {
         if pg_sys::GetCurrentRoleId() != INITIAL_ROLE.get() {
             pg_sys::SetPGVariable(c"role".as_ptr(), std::ptr::null_mut(), false);
         }
-        pg_sys::ResetAllOptions();
         pg_sys::DropAllPreparedStatements();
         pg_sys::LockReleaseAll(pg_sys::USER_LOCKMETHOD as _, true);
         pg_sys::ResetTempTableNamespace();

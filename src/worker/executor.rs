@@ -183,6 +183,10 @@ impl Executor {
             };
             let interrupted = process::end_step() || stage == Stage::Unwanted;
             // The abort undid most of what the step did to the session, but not its locks or its own commits.
+            xact::run(Durability::Deferred, || {
+                session::reset_settings();
+                Ok(())
+            })?;
             xact::engine(Durability::Deferred, || {
                 session::reset();
                 Ok(())
@@ -246,6 +250,7 @@ impl Executor {
             }
             fault::point("executor.checkpoint");
             let yielding = !(0..SLICE).contains(&(process::now() - visit_began));
+            session::reset_settings();
             let verdict = match interrupted {
                 true => Verdict::Unwanted,
                 false => xact::writable(|| {

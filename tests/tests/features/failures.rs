@@ -167,3 +167,17 @@ fn explain_shows_each_kind_of_node() {
         assert!(text.contains(word), "{word} is missing from:\n{text}");
     }
 }
+
+#[test]
+fn a_steps_lock_timeout_ends_with_the_step() {
+    let (cluster, db) = start_with(builder().set("outlast.max_executors", 1));
+    let app = role(&cluster, "app");
+    db.execute(
+        "ALTER ROLE app SET lock_timeout = '5 min';
+         CREATE PROCEDURE hasty() LANGUAGE plpgsql AS $$ BEGIN SET lock_timeout = 7; COMMIT; RAISE 'no'; END $$",
+    );
+    for step in ["SET LOCAL lock_timeout = 7; SELECT 1", "SET lock_timeout = 0", "CALL hasty()"] {
+        let shown = app.run(format!("df.catch('{step}', 'SELECT 1') ~> 'SHOW lock_timeout'"));
+        assert_eq!(shown["rows"][0]["lock_timeout"], "5min", "{step}");
+    }
+}
