@@ -18,7 +18,8 @@ struct Caller<'a>(&'a Store);
 
 impl Host for Caller<'_> {
     fn sql(&mut self, statement: &str) -> Result<Value, Failure> {
-        match xact::nested(|| statement::run_inline(statement, settings::max_result_bytes())) {
+        let run = || statement::run_inline(statement, settings::max_result_bytes());
+        match xact::nested(|| guc::discarding_changes(run)) {
             Ok(rows) => Ok(Value::Rows(rows)),
             // The caller's cancel or timeout ends the test. As a step's failure, it could be caught or retried.
             Err(failure) if super::is_interrupt(&failure) => pg::raise(failure),
@@ -35,6 +36,10 @@ impl Host for Caller<'_> {
 
     fn standard_conforming_strings(&self) -> bool {
         guc::standard_conforming_strings()
+    }
+
+    fn attend(&mut self) {
+        process::check_interrupts();
     }
 }
 

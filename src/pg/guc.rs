@@ -258,6 +258,17 @@ pub fn with<T>(settings: &[(&CStr, &CStr)], body: impl FnOnce() -> T) -> T {
     }
 }
 
+/// Runs `body`, and takes back whatever it set. After an error, the (sub)transaction's abort does that.
+pub fn discarding_changes<T>(body: impl FnOnce() -> T) -> T {
+    // SAFETY: the level is closed in the order that it was opened.
+    unsafe {
+        let level = pg_sys::NewGUCNestLevel();
+        let value = body();
+        pg_sys::AtEOXact_GUC(false, level);
+        value
+    }
+}
+
 pub fn standard_conforming_strings() -> bool {
     // SAFETY: reads a process-local value.
     unsafe { pg_sys::standard_conforming_strings }

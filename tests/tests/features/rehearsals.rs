@@ -86,3 +86,23 @@ fn another_roles_workflow_cannot_stand_in_for_the_text_under_test() {
     db.execute("SELECT FROM df.test('notify customer'); SELECT FROM df.test('send mail')");
     assert_eq!(log(&db), "own theirs");
 }
+
+#[test]
+fn a_steps_settings_reach_neither_the_next_step_nor_the_caller() {
+    let (cluster, db) = start();
+    role(&cluster, "other");
+    let graph = "'SET LOCAL lock_timeout = 77; SET ROLE other; ' || note('a') ~> 'SELECT current_user AS who, current_setting(''lock_timeout'') AS wait'";
+    let real = db.run(graph);
+    db.execute("BEGIN");
+    assert_eq!(db.json(format!("SELECT result FROM df.test({graph}) WHERE node_type = 'WORKFLOW'")), real);
+    assert_eq!(db.lines("SELECT current_user = session_user, current_setting('lock_timeout')"), ["t|0"]);
+    assert_eq!(db.lines("SELECT who FROM log"), ["other", "other"]);
+}
+
+#[test]
+fn a_test_that_runs_no_sql_can_be_interrupted() {
+    let (_cluster, db) = start();
+    db.execute("SELECT df.define('spin', df.retry(df.fail('no'), 2000000000, delay => '0'))");
+    db.execute("SET statement_timeout = '100 ms'");
+    assert_eq!(db.error("SELECT * FROM df.test(df.call('spin'))").code, "57014");
+}

@@ -171,3 +171,22 @@ fn a_burst_of_signals_reads_few_rows_and_stops_exactly_at_the_limit() {
     db.execute("ROLLBACK TO s; COMMIT");
     db.result(&id);
 }
+
+#[test]
+fn a_repeatable_read_caller_that_waited_for_a_key_is_told_to_try_again() {
+    let (cluster, db) = start();
+    db.execute("SELECT df.define('job', 'SELECT 1')");
+    let (first, submit) = (cluster.connect(), "SELECT df.submit('job', key => 'k')");
+    first.execute("BEGIN");
+    let id = first.value(submit);
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            let second = cluster.connect();
+            second.execute("SET default_transaction_isolation = 'repeatable read'");
+            assert_eq!(second.error(submit).code, "40001");
+            assert_eq!(second.value(submit), id);
+        });
+        db.wait_until("SELECT EXISTS (SELECT FROM pg_locks WHERE NOT granted)");
+        first.execute("COMMIT");
+    });
+}

@@ -11,6 +11,8 @@ use super::thread::{At, Batch, Data, Exit, Names, Role, Thread, ThreadId};
 use crate::value::json_rows;
 use crate::{Failure, Rows, Value, template};
 
+/// Each event costs time in proportion to the instance's threads, so no `concurrency` takes it past this many.
+const MAX_THREADS: usize = 1024;
 /// Starting an item reads its whole chunk, so chunks are small.
 const CHUNK_BYTES: usize = 2048;
 const MAX_CHUNK_ITEMS: usize = 64;
@@ -124,7 +126,11 @@ impl Run<'_> {
     }
 
     fn start_more_items(&mut self, id: ThreadId, each: &ForEach, batch: &mut Batch) {
-        while self.thread(id).kids.len() < each.concurrency as usize
+        // The first item always starts, or an outer `for_each` could leave an inner one no room for ever.
+        let has_room = |running: usize, threads: usize| {
+            running == 0 || (running < each.concurrency as usize && threads < MAX_THREADS)
+        };
+        while has_room(self.thread(id).kids.len(), self.state.threads.len())
             && let Some(item) = self.next_item(batch)
         {
             batch.started += 1;

@@ -30,6 +30,8 @@ pub trait Host {
     fn sql(&mut self, statement: &str) -> Result<Value, Failure>;
     fn definition(&mut self, name: &str) -> Result<Graph, Failure>;
     fn standard_conforming_strings(&self) -> bool;
+    /// Called before each event, so that the caller can be interrupted where no statement runs.
+    fn attend(&mut self) {}
 }
 
 #[derive(Debug)]
@@ -65,6 +67,7 @@ pub fn run(
     }
     world.start(Rc::new(graph.clone()), context.clone(), None);
     for _ in 0..MAX_EVENTS {
+        world.host.attend();
         if !world.advance()? {
             return Ok(world.outcome);
         }
@@ -255,7 +258,7 @@ impl World<'_> {
 
     fn end(&mut self, index: usize, ending: Ending) {
         let instance = &mut self.instances[index];
-        instance.storage = Memory::default();
+        (instance.storage, instance.context.input) = (Memory::default(), None);
         let Some((parent, task)) = instance.parent else { return self.outcome.ending = Some(ending) };
         let outcome = match ending {
             Ending::Completed(value) => Ok(value),

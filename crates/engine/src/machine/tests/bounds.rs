@@ -108,6 +108,18 @@ fn a_hundred_thousand_items_have_a_small_state_and_fit_the_result_limit() {
 }
 
 #[test]
+fn no_concurrency_makes_the_state_grow_with_the_items() {
+    let nap = for_each(&sleep(1), i32::MAX);
+    let peaks = measure(&nap, (0..2500).collect(), 100, count_on);
+    assert!(peaks.state_bytes < 130_000, "{} bytes", peaks.state_bytes);
+    assert_eq!(completed(peaks).as_array().unwrap().len(), 2500);
+
+    let inner = outlast_graph::build::for_each("item", "part", &sleep(1), i32::MAX, false, true).unwrap();
+    let peaks = measure(&for_each(&inner, i32::MAX), json!(vec![[0; 2]; 1030]), 100, count_on);
+    assert_eq!(completed(peaks).as_array().unwrap().len(), 1030);
+}
+
+#[test]
 fn a_hundred_thousand_passes_have_a_small_state() {
     let peaks = measure(&repeat(&named("$n?", "n"), None), Json::Null, 200_010, count_on);
     assert!(peaks.state_bytes < 400 && peaks.ending.is_none(), "{} bytes", peaks.state_bytes);
