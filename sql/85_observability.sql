@@ -103,8 +103,11 @@ CREATE TYPE df.activity_bucket AS (
 );
 COMMENT ON TYPE df.activity_bucket IS 'A row of df.activity. The backlog is the unfinished instances at the bucket''s end.';
 
-CREATE FUNCTION outlast._ownership(caller oid, instance_number text) RETURNS text STABLE
+-- Only the id has an index, but for much of the table a join on the number is cheaper.
+CREATE FUNCTION outlast._ownership(caller oid, instance_number text, in_bulk boolean DEFAULT false) RETURNS text STABLE
     RETURN CASE WHEN outlast._visibility(caller) = 'true' THEN 'true'
+                WHEN in_bulk THEN format('%s IN (SELECT number FROM outlast.instance AS i WHERE %s)',
+                                         instance_number, outlast._visibility(caller))
                 ELSE format('EXISTS (SELECT FROM outlast.instance AS i WHERE i.id = outlast._id(%s) AND %s)',
                             instance_number, outlast._visibility(caller)) END;
 COMMENT ON FUNCTION outlast._ownership IS 'The same as outlast._visibility, about the instance with a number.';
@@ -115,8 +118,10 @@ CREATE FUNCTION outlast._cursor_ownership(caller oid) RETURNS text STABLE
                             outlast._stamp(), caller, outlast._ownership(caller, 'c.instance')) END;
 COMMENT ON FUNCTION outlast._cursor_ownership IS 'The same about a cursor named c, which needs no look-up once adopted.';
 
+-- Here and for the metrics: the planner can't tell that there are few groups, and would sort every row on disk.
 CREATE FUNCTION outlast.df_activity(caller oid, bucket interval, buckets integer)
-RETURNS SETOF df.activity_bucket STABLE LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+RETURNS SETOF df.activity_bucket STABLE LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+SET jit = off SET enable_seqscan = on SET enable_sort = off SET work_mem = '32MB' AS $$
 DECLARE
     -- In seconds only, since days and months vary in length.
     width constant interval := make_interval(secs => extract(epoch FROM bucket));
@@ -147,7 +152,8 @@ BEGIN
         FROM generate_series($2, $2 + $1 * ($3 - 1), $1) AS start_at
         LEFT JOIN arrivals USING (start_at) LEFT JOIN departures USING (start_at)
         ORDER BY start_at
-        $query$, outlast._visibility(caller), outlast._ownership(caller, 'e.instance'), outlast._cursor_ownership(caller))
+        $query$, outlast._visibility(caller), outlast._ownership(caller, 'e.instance', width * buckets > '2 days'),
+        outlast._cursor_ownership(caller))
     USING width, date_bin(width, clock_timestamp(), '2000-01-01 00:00 UTC') - width * (buckets - 1), buckets, outlast._stamp();
 END
 $$;
@@ -161,7 +167,8 @@ CREATE TYPE outlast.metric AS (name text, labels jsonb, value double precision, 
 COMMENT ON TYPE outlast.metric IS 'One sample, in Prometheus''s terms.';
 
 CREATE FUNCTION outlast.outlast__workflow_metrics(caller oid)
-RETURNS SETOF outlast.metric STABLE LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+RETURNS SETOF outlast.metric STABLE LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+SET jit = off SET enable_seqscan = on SET enable_sort = off SET work_mem = '32MB' AS $$
 BEGIN
     RETURN QUERY EXECUTE format($query$
         WITH unfinished AS (
@@ -193,7 +200,7 @@ BEGIN
         $query$,
         -- These are only counts, so a monitoring role gets everybody's.
         CASE WHEN pg_has_role(caller, 'pg_read_all_stats', 'USAGE') THEN 'true'
-             ELSE format('x.instance IN (SELECT number FROM outlast.instance AS i WHERE %s)', outlast._visibility(caller)) END);
+             ELSE outlast._ownership(caller, 'x.instance', in_bulk => true) END);
 END
 $$;
 COMMENT ON FUNCTION outlast.outlast__workflow_metrics IS 'The work of outlast._workflow_metrics.';

@@ -44,6 +44,7 @@ fn search_activity_and_metrics_agree_with_the_views_and_show_only_ones_own() {
     let totals = "SELECT sum(submitted), sum(completed), sum(failed), sum(cancelled),
                          (array_agg(backlog))[1], (array_agg(backlog))[60] FROM df.activity()";
     assert_eq!(app.rows(totals), [["12", "4", "4", "1", "0", "3"]]);
+    assert_eq!(app.rows(totals.replace("activity()", "activity('1 day')")), app.rows(totals));
     assert_eq!(admin.rows(totals), [["13", "5", "4", "1", "0", "3"]]);
 
     let completed = "SELECT value FROM outlast.metrics WHERE name = 'outlast_instances' AND labels ->> 'status' = 'completed'";

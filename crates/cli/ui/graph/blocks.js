@@ -138,7 +138,7 @@ export function aside(main, side) {
     height: Math.max(main.height, side.height),
     draw(x, y, pen) {
       const sideX = x + main.width + gap;
-      pen.edge(`M${x + main.axis} ${y + 24}H${sideX}`, `aside ${flow(side.reached)}`);
+      pen.edge(`M${x + main.width} ${y + 24}H${sideX}`, `aside ${flow(side.reached)}`);
       pen.edge(`M${x + main.axis} ${y + main.height}V${y + Math.max(main.height, side.height)}`, flow(main.passed));
       main.draw(x, y, pen);
       side.draw(sideX, y, pen);

@@ -1,7 +1,7 @@
 import { action } from "../actions.js";
 import { read } from "../api.js";
 import { h } from "../dom.js";
-import { count, duration } from "../format.js";
+import { count } from "../format.js";
 import { badge, empty, heading, table } from "../widgets.js";
 
 /** @import { Page, Queue } from "../types" */
@@ -20,6 +20,12 @@ export const queues = {
   },
 };
 
+/** A setting is not rounded. @param {number} seconds */
+function period(seconds) {
+  const [unit, size] = Object.entries({ h: 3600, min: 60 }).find(([, size]) => seconds % size === 0) ?? ["s", 1];
+  return `${seconds / size} ${unit}`;
+}
+
 /** @param {Queue[]} rows */
 const list = (rows) =>
   table(
@@ -32,7 +38,7 @@ const list = (rows) =>
       count(row.waiting),
       row.concurrency ?? "none",
       row.partition_concurrency ?? "none",
-      row.rate_limit ? `${row.rate_limit} per ${duration(row.rate_seconds)}` : "none",
+      row.rate_limit && row.rate_seconds ? `${row.rate_limit} per ${period(row.rate_seconds)}` : "none",
       row.paused
         ? action("Resume", "resume_queue", name, `Resumed ${name}.`)
         : action("Pause", "pause_queue", name, `Paused ${name}.`),
