@@ -60,16 +60,16 @@ unsafe extern "C-unwind" fn remember(_: *mut c_void) {
         if geterrcode() == pack("53200") || pg_sys::CritSectionCount > 0 {
             return;
         }
-        let previous = std::ptr::replace(&raw mut pg_sys::CurrentMemoryContext, pg_sys::TopMemoryContext);
-        let data = CopyErrorData();
-        pg_sys::CurrentMemoryContext = previous;
-        if (*data).elevel == pg_sys::PGERROR as c_int {
-            let copy =
-                |text: *mut c_char| (!text.is_null()).then(|| CStr::from_ptr(text).to_bytes().to_vec());
-            let texts = [(*data).message, (*data).detail, (*data).hint].map(copy);
-            ORIGINAL.set(Some(Original { code: (*data).sqlerrcode, texts }));
-        }
-        pg_sys::FreeErrorData(data);
+        // In a context of its own, since FreeErrorData would leave some of the copy's strings behind.
+        super::memory::scratch(|| {
+            let data = CopyErrorData();
+            if (*data).elevel == pg_sys::PGERROR as c_int {
+                let copy =
+                    |text: *mut c_char| (!text.is_null()).then(|| CStr::from_ptr(text).to_bytes().to_vec());
+                let texts = [(*data).message, (*data).detail, (*data).hint].map(copy);
+                ORIGINAL.set(Some(Original { code: (*data).sqlerrcode, texts }));
+            }
+        });
     }
 }
 

@@ -45,3 +45,18 @@ fn the_audit_notices_a_lost_tick_and_an_overfull_queue() {
     assert!(breaches[0].starts_with("tick of batch 1 ") && breaches[0].ends_with("expected 1, found 0"));
     assert!(breaches[1].contains("made 3 in the queue"), "{breaches:?}");
 }
+
+/// The footprint of a short run is too coarse to show a few bytes for each error.
+#[test]
+fn errors_leave_nothing_in_an_executors_memory() {
+    let cluster =
+        workload::cluster().set("outlast.max_executors", 1).set("outlast.idle_timeout", "1h").start();
+    let db = cluster.connect();
+    let graph = "('SELECT generate_series(1, 100)' |=> 'items')
+        ~> df.for_each('items', 'item', df.catch('SELECT 1 / 0', 'DO ''BEGIN PERFORM 1 / 0; EXCEPTION WHEN OTHERS THEN END'''))
+        ~> 'SELECT pg_backend_pid() AS pid, used_bytes FROM pg_backend_memory_contexts WHERE name = ''TopMemoryContext'''";
+    let [_, before, after] = [(); 3].map(|()| db.run(graph)["rows"][0].clone());
+    assert_eq!(before["pid"], after["pid"]);
+    let grown = after["used_bytes"].as_i64().unwrap() - before["used_bytes"].as_i64().unwrap();
+    assert!(grown < 1000, "200 errors left {grown} bytes");
+}
