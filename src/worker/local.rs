@@ -8,7 +8,7 @@ use super::executor::{Home, Verdict};
 use crate::pg::lock::Wait;
 use crate::pg::xact::Durability;
 use crate::store::Epoch;
-use crate::store::run::{Locked, Progress, Run};
+use crate::store::run::{Handoff, Locked, Progress, Run};
 
 pub struct Local(pub Epoch);
 
@@ -33,6 +33,8 @@ impl Home for Local {
         while run.read_inbox()? == Progress::Behind && run.has_read_messages() {}
         // The compare-and-set: a task is live until its outcome is recorded, and the lock is held until commit.
         if !run.state.is_live(step.task) {
+            // A failed step's checkpoint is a transaction of its own, which commits what the inbox has just done.
+            run.save(Handoff::Offer);
             return Ok(Verdict::Unwanted);
         }
         run.apply(event);

@@ -181,3 +181,17 @@ fn a_steps_lock_timeout_ends_with_the_step() {
         assert_eq!(shown["rows"][0]["lock_timeout"], "5min", "{step}");
     }
 }
+
+#[test]
+fn a_cancel_that_arrives_as_a_step_fails_is_not_lost() {
+    let (_cluster, db) = start();
+    // Each is a race with the dispatcher, which reads the cancel first in only a few.
+    db.execute(
+        "CREATE PROCEDURE give_up(id text) LANGUAGE plpgsql AS $$ BEGIN PERFORM df.cancel(id); COMMIT; RAISE 'no'; END $$;
+         SELECT df.start(df.with_undo('SELECT 1', note('undone')) ~> $$CALL give_up('{sys_instance_id}')$$)
+         FROM generate_series(1, 40)",
+    );
+    await_all(&db);
+    assert_eq!(db.lines("SELECT status, count(*) FROM df.runs GROUP BY 1"), ["cancelled|40"]);
+    assert_eq!(db.int("SELECT count(*) FROM log"), 40);
+}

@@ -194,3 +194,47 @@ fn a_higher_partition_limit_reaches_those_that_arrived_before_its_commit() {
     db.execute("SELECT df.create_queue('q')");
     await_admitted(&db, "1 2 3 4");
 }
+
+#[test]
+fn limits_hold_and_no_slot_leaks_while_operators_meddle() {
+    let (cluster, db) = start();
+    db.execute(
+        "SELECT df.create_queue('q', 3, partition_concurrency => 1), df.define('child', df.sleep_for('3 ms')),
+                df.define('job', df.with_undo('SELECT 1', df.sleep_for('2 ms'))
+                    ~> df.timeout(df.call('child'), '1 h') ~> 'SELECT 1 / (nextval(''calls'') % 3)');
+         SELECT df.submit('job', queue => 'q', partition_key => (g % 5)::text) FROM generate_series(1, 120) g;
+         CREATE PROCEDURE meddle() LANGUAGE plpgsql AS $$
+         DECLARE
+             victim text;
+         BEGIN
+             FOR turn IN 1..150 LOOP
+                 victim := (SELECT id FROM df.runs WHERE queue = 'q' ORDER BY status = 'completed', random() LIMIT 1);
+                 BEGIN
+                     CASE turn % 6
+                         WHEN 0 THEN PERFORM df.cancel(victim);
+                         WHEN 1 THEN PERFORM df.pause(victim);
+                         WHEN 2 THEN PERFORM df.resume(id) FROM df.runs WHERE paused;
+                         WHEN 3 THEN PERFORM df.fork(victim, '00000000');
+                         ELSE PERFORM df.retry_failed(id) FROM df.runs WHERE status = 'failed' AND queue = 'q';
+                     END CASE;
+                 EXCEPTION WHEN object_not_in_prerequisite_state OR object_in_use THEN
+                 END;
+                 COMMIT;
+             END LOOP;
+         END $$",
+    );
+    let excess = "SELECT count(*) > 3 OR count(*) > count(DISTINCT i.partition_key)
+                  FROM outlast.cursor AS c JOIN outlast.instance AS i ON i.number = c.instance
+                  WHERE i.queue = 'q' AND c.start_at IS DISTINCT FROM 'infinity' AND NOT c.cancelled";
+    std::thread::scope(|scope| {
+        let operators = [(); 2].map(|()| scope.spawn(|| cluster.connect().execute("CALL meddle()")));
+        while !operators.iter().all(|operator| operator.is_finished()) {
+            assert_eq!(db.value(excess), "f");
+        }
+    });
+    db.execute("SELECT df.resume(id) FROM df.runs");
+    await_all(&db);
+    db.wait_for("SELECT count(*) FROM outlast.admission", 0);
+    db.result(&db.value("SELECT df.submit('child', queue => 'q')"));
+    cluster.assert_no_crash();
+}
