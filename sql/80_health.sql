@@ -23,7 +23,7 @@ BEGIN ATOMIC
     UNION ALL
     SELECT 'workflow_backlog', CASE WHEN oldest < now() - interval '1 min' THEN 'warning' ELSE 'ok' END,
            CASE WHEN steps = 0 THEN 'No step is waiting for an executor.'
-                ELSE format('%s instances have a step to run, the oldest for %s.', steps, date_trunc('second', now() - oldest)) END,
+                ELSE format('Instances with a step to run: %s, the oldest for %s.', steps, date_trunc('second', now() - oldest)) END,
            CASE WHEN oldest < now() - interval '1 min'
                 THEN 'Look for long steps in df.waiting, or raise outlast.max_executors.' END
     FROM (SELECT count(*) AS steps, min(ready_at) AS oldest FROM outlast.cursor

@@ -8,7 +8,7 @@ BEGIN ATOMIC
     UNION ALL
     SELECT 'http_backlog', CASE WHEN oldest < now() - interval '5 min' THEN 'warning' ELSE 'ok' END,
            CASE WHEN requests = 0 THEN 'No request is due.'
-                ELSE format('%s requests are due or in flight, the oldest for %s.', requests, date_trunc('second', now() - oldest)) END,
+                ELSE format('Requests due or in flight: %s, the oldest for %s.', requests, date_trunc('second', now() - oldest)) END,
            CASE WHEN oldest < now() - interval '5 min'
                 THEN 'Group net.http_request_queue by lane to find the slow host or paused endpoint, or raise pg_net.batch_size.' END
     FROM (SELECT count(*) AS requests, min(due) AS oldest

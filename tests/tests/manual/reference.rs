@@ -24,7 +24,7 @@ const OPERATORS: &str = "
 const RELATIONS: &str = "
     SELECT format('`%s.%s`', nspname, relname),
            (SELECT string_agg(attname, ', ' ORDER BY attnum) FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0),
-           obj_description(c.oid, 'pg_class')
+           coalesce(obj_description(c.oid, 'pg_class'), obj_description(reltype, 'pg_type'))
     FROM pg_class AS c JOIN pg_namespace AS n ON n.oid = relnamespace
     WHERE (nspname IN ('df', 'net') AND relkind IN ('r', 'v', 'c')) OR (nspname = 'outlast' AND relkind IN ('v', 'c') AND relname !~ '^_')
     ORDER BY nspname, relname";
