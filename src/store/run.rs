@@ -33,6 +33,8 @@ pub struct Run<'a> {
     ending: Option<Ending>,
     changed: bool,
     has_read_messages: bool,
+    /// This transaction has posted to the inbox, which `read_inbox` left for later.
+    pub has_own_messages: bool,
 }
 
 pub enum Locked<'a> {
@@ -82,6 +84,7 @@ impl<'a> Run<'a> {
             ending: None,
             changed: false,
             has_read_messages: false,
+            has_own_messages: false,
         })))
     }
 
@@ -252,6 +255,7 @@ impl<'a> Run<'a> {
     pub fn read_inbox(&mut self) -> Result<Progress, Failure> {
         let (messages, more) = inbox::read(self.store, self.instance.number);
         self.has_read_messages = false;
+        self.has_own_messages = messages.iter().any(|message| message.is_own);
         for message in messages.into_iter().filter(|message| !message.is_own) {
             let event = match (message.event?, message.depends_on.map(xact::fate)) {
                 (_, Some(Fate::InProgress)) => return Ok(Progress::Behind),

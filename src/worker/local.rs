@@ -39,6 +39,8 @@ impl Home for Local {
         }
         run.apply(event);
         run.tick();
+        // A step that pauses or cancels its own instance must be heard before the next is claimed.
+        let yielding = yielding || run.has_own_messages;
         Ok(Verdict::Recorded(claimant.conclude(*run, yielding)))
     }
 }

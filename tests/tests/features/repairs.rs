@@ -117,3 +117,14 @@ fn history_cuts_a_long_statement() {
     ));
     assert!((4000..=4096).contains(&length), "{length}");
 }
+
+#[test]
+fn a_step_can_pause_its_own_instance_before_the_next_statement() {
+    let (_cluster, db) = start();
+    let id = db.start("$$SELECT df.pause('{sys_instance_id}')$$ ~> note('later')");
+    await_wait(&db, &id, "paused");
+    assert_eq!(log(&db), "");
+    db.execute(format!("SELECT df.resume('{id}')"));
+    db.result(&id);
+    assert_eq!(log(&db), "later");
+}
