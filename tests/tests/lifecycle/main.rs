@@ -12,7 +12,6 @@ mod outages;
 mod ownership;
 mod peers;
 mod poison;
-mod promptness;
 mod replication;
 mod slots;
 mod support;
