@@ -59,6 +59,11 @@ pub fn throughput(runs: usize) {
     report::compare("GETs, enqueue to last stored response", "/s", Goal::AtLeast(0.5), runs, || {
         (floor, REQUESTS as f64 / seconds_for(&rig, &nginx, REQUESTS))
     });
+    // One host gets four fifths of the slots, so this is as many connections as curl has.
+    rig.cluster.reload_with("pg_net.batch_size", 80);
+    report::compare("The same, with `pg_net.batch_size = 80`", "/s", Goal::None, runs, || {
+        (floor, REQUESTS as f64 / seconds_for(&rig, &nginx, REQUESTS))
+    });
 }
 
 pub fn million() {

@@ -34,11 +34,17 @@ pub fn linear(runs: usize) {
             literal(format!("{INSERT} RETURNING id"))
         ))
     });
-    compare("fan-out items", 10_000, &|count| {
+    let fan_out = |count: usize, concurrency: usize| {
         let body = "'INSERT INTO effects (n) VALUES ($item.n)'";
         seconds(format!(
-            "'SELECT generate_series(1, {count}) AS n' |=> 'items' ~> df.for_each('items', 'item', {body})"
+            "'SELECT generate_series(1, {count}) AS n' |=> 'items' ~> df.for_each('items', 'item', {body}, {concurrency})"
         ))
+    };
+    compare("fan-out items", 10_000, &|count| fan_out(count, 8));
+    let memory = rig.private_memory().into_values().fold(0.0, f64::max);
+    report::figure("Largest worker's private memory after those", "MB", Goal::AtMost(64.0), memory);
+    report::compare("2000 items at a concurrency of 1000, against 8", "s", Goal::None, 1, || {
+        (fan_out(2000, 8), fan_out(2000, 1000))
     });
     let nginx = Nginx::start(&rig.cluster);
     compare("queued requests", 10_000, &|count| crate::http::seconds_for(&rig, &nginx, count));

@@ -29,23 +29,22 @@ pub fn steps(runs: usize) {
                 runs,
                 ceiling,
             );
-        } else {
-            let wal = |work: &dyn Fn()| {
-                let before = rig.db.value("SELECT pg_current_wal_insert_lsn()");
-                work();
-                rig.number(format!("SELECT pg_current_wal_insert_lsn() - '{before}'"))
-                    / (STEPS * WORKFLOWS) as f64
-            };
-            let floor = wal(&|| _ = rig.pgbench(INSERT, &format!("-c 4 -t {}", STEPS * WORKFLOWS / 4)));
-            report::ratio(
-                "WAL for each step, its share of the start and end included",
-                "B",
-                Goal::None,
-                floor,
-                wal(&|| _ = rig.step_rate()),
-            );
         }
     }
+    wal_per_step();
+}
+
+/// On a new server, where no checkpoint adds images of whole pages.
+fn wal_per_step() {
+    let rig = Rig::start(&[]);
+    let wal = |work: &dyn Fn()| {
+        let before = rig.db.value("SELECT pg_current_wal_insert_lsn()");
+        work();
+        rig.number(format!("SELECT pg_current_wal_insert_lsn() - '{before}'")) / (STEPS * WORKFLOWS) as f64
+    };
+    let floor = wal(&|| _ = rig.pgbench(INSERT, &format!("-c 4 -t {}", STEPS * WORKFLOWS / 4)));
+    let name = "WAL for each step, its share of the start and end included";
+    report::ratio(name, "B", Goal::None, floor, wal(&|| _ = rig.step_rate()));
 }
 
 pub fn latency(runs: usize) {

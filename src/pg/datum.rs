@@ -1,6 +1,7 @@
 //! Values between Rust and PostgreSQL. Every conversion checks the SQL type first.
 
 use std::marker::PhantomData;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use outlast_engine::{Failure, Micros};
 use pgrx::pg_sys::{self, Datum, Oid};
@@ -346,9 +347,13 @@ pub(super) unsafe fn attribute<'a>(
 /// # Safety
 /// `descriptor` is live.
 pub(super) unsafe fn column(descriptor: pg_sys::TupleDesc, name: &str) -> (usize, Oid) {
+    // Callers mostly go through a row in order, so the search begins where the last one ended.
+    static NEXT: AtomicUsize = AtomicUsize::new(0);
     // SAFETY: indexes stay below the column count, and a name is 64 bytes, padded with NUL.
     let found = unsafe {
-        (0..(*descriptor).natts as usize).map(|index| (index, attribute(descriptor, index))).find(
+        let width = (*descriptor).natts as usize;
+        let start = NEXT.load(Ordering::Relaxed).min(width);
+        (start..width).chain(0..start).map(|index| (index, attribute(descriptor, index))).find(
             |(_, attribute)| {
                 let bytes: &[u8; 64] = &*attribute.attname.data.as_ptr().cast();
                 bytes.get(name.len()) == Some(&0) && bytes.starts_with(name.as_bytes())
@@ -356,7 +361,10 @@ pub(super) unsafe fn column(descriptor: pg_sys::TupleDesc, name: &str) -> (usize
         )
     };
     match found {
-        Some((index, attribute)) => (index, attribute.atttypid),
+        Some((index, attribute)) => {
+            NEXT.store(index + 1, Ordering::Relaxed);
+            (index, attribute.atttypid)
+        }
         None => raise(Failure::new("42703", format!("pg_outlast found no column \"{name}\""))),
     }
 }

@@ -145,8 +145,12 @@ impl Table {
         // SAFETY: our lock keeps the table from being truncated after its length is checked.
         self.open(pg_sys::RowExclusiveLock, |relation| unsafe {
             let block = u32::from(id.0.ip_blkid.bi_hi) << 16 | u32::from(id.0.ip_blkid.bi_lo);
-            let length = pg_sys::RelationGetNumberOfBlocksInFork(relation, pg_sys::ForkNumber::MAIN_FORKNUM);
-            (block < length).then(|| fetch(relation, id, read)).flatten()
+            // The length costs a system call. A truncation makes every process forget the block it last filled.
+            let filling = (*relation).rd_smgr.as_ref().map(|file| file.smgr_targblock);
+            let exists = filling.is_some_and(|last| last != pg_sys::InvalidBlockNumber && block <= last)
+                || block
+                    < pg_sys::RelationGetNumberOfBlocksInFork(relation, pg_sys::ForkNumber::MAIN_FORKNUM);
+            exists.then(|| fetch(relation, id, read)).flatten()
         })
     }
 

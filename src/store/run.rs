@@ -1,5 +1,6 @@
 //! A locked instance: applying events to it, carrying out the machine's commands, and saving it.
 
+use std::cell::Cell;
 use std::rc::Rc;
 
 use outlast_engine::schedule::TICK_VARIABLE;
@@ -22,6 +23,11 @@ use crate::{delivery, notices};
 const MAX_CHILD_DEPTH: i32 = 100;
 /// How long an instance keeps its place in its lane while it has steps to spare.
 const TURN: Micros = 100_000;
+
+thread_local! {
+    /// Spares the next step the decoding. It is found by its bytes, so a rollback can't make it wrong.
+    static LAST_SAVED: Cell<Option<(Vec<u8>, State)>> = const { Cell::new(None) };
+}
 
 pub struct Run<'a> {
     store: &'a Store,
@@ -72,7 +78,10 @@ impl<'a> Run<'a> {
         else {
             return Ok(Locked::Absent);
         };
-        let state = found.cursor.state.as_deref().map(State::decode).transpose()?.unwrap_or_default();
+        let state = match (&found.cursor.state, LAST_SAVED.take()) {
+            (Some(bytes), Some((saved, state))) if *bytes == saved => state,
+            (bytes, _) => bytes.as_deref().map(State::decode).transpose()?.unwrap_or_default(),
+        };
         let instance = instance::load_cached(store, number)?;
         Ok(Locked::Running(Box::new(Run {
             store,
@@ -326,6 +335,7 @@ impl<'a> Run<'a> {
             cursor.attempts.retain(|attempt| state.is_live(attempt.task));
             cursor.state = Some(state.encode());
             cursor.write(store, Some(self.row), now);
+            LAST_SAVED.set(cursor.state.take().map(|bytes| (bytes, self.state)));
         }
         cursor.announce(handoff != Handoff::Keep);
     }
