@@ -23,9 +23,7 @@ impl Host for Caller<'_> {
             Ok(rows) => Ok(Value::Rows(rows)),
             // The caller's cancel or timeout ends the test. As a step's failure, it could be caught or retried.
             Err(failure) if super::is_interrupt(&failure) => pg::raise(failure),
-            Err(failure) => {
-                Err(Failure { message: format!("SQL execution failed: {}", failure.message), ..failure })
-            }
+            Err(failure) => Err(statement::step_failure(failure)),
         }
     }
 

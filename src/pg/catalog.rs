@@ -145,37 +145,30 @@ pub fn databases() -> Vec<Oid> {
     found
 }
 
-pub fn may_connect(role: Oid, database: Oid) -> bool {
+/// Whether `role` has `privilege` on a database, schema or function, whose catalog is `class`.
+fn is_granted(role: Oid, privilege: u32, class: pg_sys::Oid, object: pg_sys::Oid) -> bool {
     // SAFETY: a catalog lookup.
-    unsafe {
+    let result = unsafe {
         #[cfg(feature = "pg15")]
-        let result = pg_sys::pg_database_aclcheck(database.into(), role.into(), pg_sys::ACL_CONNECT);
+        match class {
+            pg_sys::DatabaseRelationId => pg_sys::pg_database_aclcheck(object, role.into(), privilege),
+            pg_sys::NamespaceRelationId => pg_sys::pg_namespace_aclcheck(object, role.into(), privilege),
+            pg_sys::ProcedureRelationId => pg_sys::pg_proc_aclcheck(object, role.into(), privilege),
+            _ => pg_sys::AclResult::ACLCHECK_NO_PRIV,
+        }
         #[cfg(not(feature = "pg15"))]
-        let result = pg_sys::object_aclcheck(
-            pg_sys::DatabaseRelationId,
-            database.into(),
-            role.into(),
-            pg_sys::ACL_CONNECT.into(),
-        );
-        result == pg_sys::AclResult::ACLCHECK_OK
-    }
+        pg_sys::object_aclcheck(class, object, role.into(), privilege.into())
+    };
+    result == pg_sys::AclResult::ACLCHECK_OK
+}
+
+pub fn may_connect(role: Oid, database: Oid) -> bool {
+    is_granted(role, pg_sys::ACL_CONNECT, pg_sys::DatabaseRelationId, database.into())
 }
 
 pub fn may_use_schema(role: Oid, name: &str) -> bool {
-    let Some(schema) = schema(name) else { return false };
-    // SAFETY: a catalog lookup.
-    unsafe {
-        #[cfg(feature = "pg15")]
-        let result = pg_sys::pg_namespace_aclcheck(schema.into(), role.into(), pg_sys::ACL_USAGE);
-        #[cfg(not(feature = "pg15"))]
-        let result = pg_sys::object_aclcheck(
-            pg_sys::NamespaceRelationId,
-            schema.into(),
-            role.into(),
-            pg_sys::ACL_USAGE.into(),
-        );
-        result == pg_sys::AclResult::ACLCHECK_OK
-    }
+    schema(name)
+        .is_some_and(|oid| is_granted(role, pg_sys::ACL_USAGE, pg_sys::NamespaceRelationId, oid.into()))
 }
 
 /// Whether `role` may execute the one function of this name in the schema.
@@ -198,17 +191,7 @@ pub fn may_execute(role: Oid, schema: &str, function: &CStr) -> bool {
             .find(|form| form.pronamespace.to_u32() == schema)
             .map(|form| form.oid);
         pg_sys::ReleaseCatCacheList(list);
-        let Some(oid) = found else { return false };
-        #[cfg(feature = "pg15")]
-        let result = pg_sys::pg_proc_aclcheck(oid, role.into(), pg_sys::ACL_EXECUTE);
-        #[cfg(not(feature = "pg15"))]
-        let result = pg_sys::object_aclcheck(
-            pg_sys::ProcedureRelationId,
-            oid,
-            role.into(),
-            pg_sys::ACL_EXECUTE.into(),
-        );
-        result == pg_sys::AclResult::ACLCHECK_OK
+        found.is_some_and(|oid| is_granted(role, pg_sys::ACL_EXECUTE, pg_sys::ProcedureRelationId, oid))
     }
 }
 

@@ -83,6 +83,11 @@ pub fn run_inline(sql: &str, limit: usize) -> Result<Rows, Failure> {
     memory::scratch(|| unsafe { run(&source, limit, pg_sys::CurrentMemoryContext, false) })
 }
 
+/// A statement's error as its step reports it. Callers match on the prefix.
+pub fn step_failure(failure: Failure) -> Failure {
+    Failure { message: format!("SQL execution failed: {}", failure.message), ..failure }
+}
+
 /// Raises if `sql` doesn't parse, or holds a statement that a step can't.
 pub fn check_syntax(sql: &str) -> Result<(), Failure> {
     let source = text::encode(sql)?;

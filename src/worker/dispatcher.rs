@@ -28,7 +28,8 @@ struct Dispatcher {
     delivery: Delivery,
     admitter: Option<Admitter>,
     /// How far instances, and the keys of submissions, have been purged.
-    purged: [Position; 2],
+    instances_purged: Position,
+    keys_purged: Position,
 }
 
 pub fn run(ticket: Ticket, database: Oid) -> Result<(), Failure> {
@@ -53,7 +54,8 @@ pub fn run(ticket: Ticket, database: Oid) -> Result<(), Failure> {
         turns: Turns::new(),
         delivery: Delivery::default(),
         admitter: None,
-        purged: [Position::FIRST; 2],
+        instances_purged: Position::FIRST,
+        keys_purged: Position::FIRST,
     };
     fault::point("dispatcher.publish");
     shmem::roster(|roster| roster.publish(ticket, Some(epoch.0)));
@@ -234,7 +236,7 @@ impl Dispatcher {
                 ] {
                     self.agenda.add(duty, DAWN);
                 }
-                self.purged = [Position::FIRST; 2];
+                (self.instances_purged, self.keys_purged) = (Position::FIRST, Position::FIRST);
                 Ok(NEVER)
             }
             Duty::Refusals => Ok(if turns::refuse(worker)? { now + SECOND / 200 } else { NEVER }),
@@ -262,17 +264,15 @@ impl Dispatcher {
             }
             Duty::Retention => {
                 // A row can commit after a later one has been purged.
-                let periods = [settings::retention().unwrap_or(0), settings::key_retention()];
-                let mut purged = [0, 1]
-                    .map(|kind| self.purged[kind].min(Position::at(announced.saturating_sub(periods[kind]))));
+                let rewind =
+                    |from: Position, kept: Time| from.min(Position::at(announced.saturating_sub(kept)));
+                let mut instances_from = rewind(self.instances_purged, settings::retention().unwrap_or(0));
+                let mut keys_from = rewind(self.keys_purged, settings::key_retention());
                 let instances = worker.transact(Durability::Deferred, |store| {
-                    Ok(retention::purge(store, &mut purged[0], now).min(keys::purge(
-                        store,
-                        &mut purged[1],
-                        now,
-                    )))
+                    let next = retention::purge(store, &mut instances_from, now);
+                    Ok(next.min(keys::purge(store, &mut keys_from, now)))
                 })?;
-                self.purged = purged;
+                (self.instances_purged, self.keys_purged) = (instances_from, keys_from);
                 // Added first, so that trouble with responses doesn't keep instances from being purged.
                 self.agenda.add(duty, instances);
                 let next = instances

@@ -209,8 +209,7 @@ impl Executor {
             {
                 return Err(failure);
             }
-            let failure =
-                Failure { message: format!("SQL execution failed: {}", failure.message), ..failure };
+            let failure = statement::step_failure(failure);
             let event = Event::Finished { task: step.task, outcome: Err(failure), report };
             fault::point("executor.failure");
             return xact::engine(Durability::Configured, || {
