@@ -62,6 +62,9 @@ enum Task {
         /// Stage the shipped build: optimized, without fault points
         #[arg(long)]
         release: bool,
+        /// Stage the library as cargo last built it
+        #[arg(long)]
+        built: bool,
     },
     /// Stage, then open psql on a throwaway cluster
     Psql(scratch::Options),
@@ -96,9 +99,10 @@ fn perform(task: Task) -> Result<()> {
         Task::Chaos { arguments } => chaos::chaos(&arguments),
         Task::Bench { arguments } => bench::bench(&arguments),
         Task::Lint => lint::lint(&system::prepare(Purpose::Lint)?),
-        Task::Stage { release } => {
+        Task::Stage { release, built } => {
             let profile = if release { Profile::Release } else { Profile::Debug };
-            extension::stage(&system::prepare(Purpose::Build)?, profile).map(drop)
+            let stage = if built { extension::stage_built } else { extension::stage };
+            stage(&system::prepare(Purpose::Build)?, profile).map(drop)
         }
         Task::Psql(options) => scratch::psql(&options),
         Task::PgConfig { major } => {
