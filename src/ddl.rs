@@ -1,6 +1,6 @@
 //! Getting our workers out of the way of statements that they would block.
 
-use outlast_engine::Failure;
+use outlast_engine::{Failure, sqlstate};
 use outlast_roster::Oid;
 
 use crate::pg::utility::{Phase, Utility};
@@ -86,8 +86,11 @@ fn hold(database: Oid) {
     match held {
         Some(launcher) => process::wake(launcher),
         None => pg::raise(
-            Failure::new("53000", "too many statements are holding off pg_outlast's workers")
-                .with_hint("Try again."),
+            Failure::new(
+                sqlstate::INSUFFICIENT_RESOURCES,
+                "too many statements are holding off pg_outlast's workers",
+            )
+            .with_hint("Try again."),
         ),
     }
 }

@@ -6,7 +6,7 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use outlast_engine::Failure;
+use outlast_engine::{Failure, sqlstate};
 use outlast_roster::{DAWN, Duty, ErrandState, Oid};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -45,7 +45,10 @@ fn read<T: DeserializeOwned>(path: PathBuf) -> Result<T, Failure> {
 }
 
 fn trouble(error: std::io::Error) -> Failure {
-    Failure::new("58030", format!("could not exchange a message with the pg_outlast dispatcher: {error}"))
+    Failure::new(
+        sqlstate::IO_ERROR,
+        format!("could not exchange a message with the pg_outlast dispatcher: {error}"),
+    )
 }
 
 /// Waits for the answer. After a failure of class 08, the errand may or may not have been done.
@@ -82,7 +85,12 @@ fn await_answer(database: Oid, serial: u64) -> Result<(), Failure> {
             }
         });
         process::wake(woken);
-        let unknown = |what| Failure::new("08007", format!("the pg_outlast dispatcher {what}"));
+        let unknown = |what| {
+            Failure::new(
+                sqlstate::TRANSACTION_RESOLUTION_UNKNOWN,
+                format!("the pg_outlast dispatcher {what}"),
+            )
+        };
         match state {
             ErrandState::Answered => return Ok(()),
             ErrandState::Lost => {

@@ -27,7 +27,7 @@ mod armed {
     use std::path::{Path, PathBuf};
     use std::time::Duration;
 
-    use outlast_engine::Failure;
+    use outlast_engine::{Failure, sqlstate};
 
     use crate::pg::{self, error::Level, process};
 
@@ -53,7 +53,7 @@ mod armed {
         }
         let _ = std::fs::write(file(name, ".pid"), std::process::id().to_string());
         // An I/O error: the engine's trouble, which no step is to blame for.
-        let failure = Failure::new("58030", format!("fault injected at {name}"));
+        let failure = Failure::new(sqlstate::IO_ERROR, format!("fault injected at {name}"));
         match action {
             "pass" => {}
             "error" => pg::raise(failure),

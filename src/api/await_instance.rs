@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use outlast_engine::{Failure, view};
+use outlast_engine::{Failure, sqlstate, view};
 
 use super::builders;
 use crate::pg::error::{self, Level};
@@ -20,7 +20,8 @@ const RECHECK: Duration = Duration::from_millis(50);
 fn df_wait_for_completion(call: &Call) -> Result<Reply, Failure> {
     error::report(
         Level::Warning,
-        &Failure::new("01P01", "df.wait_for_completion is deprecated").with_hint("Use df.await_instance."),
+        &Failure::new(sqlstate::WARNING_DEPRECATED_FEATURE, "df.wait_for_completion is deprecated")
+            .with_hint("Use df.await_instance."),
     );
     df_await_instance(call)
 }
@@ -53,11 +54,14 @@ fn df_await_instance(call: &Call) -> Result<Reply, Failure> {
             if status == "cancelled" {
                 break status;
             }
-            return Err(Failure::new("57014", format!("Timeout after {seconds}s waiting for instance {id}"))
-                .with_detail(format!("Its status is {status}."))
-                .with_hint(
-                    "df.waiting shows what it waits for, and outlast.health() whether work is being served.",
-                ));
+            return Err(Failure::new(
+                sqlstate::QUERY_CANCELED,
+                format!("Timeout after {seconds}s waiting for instance {id}"),
+            )
+            .with_detail(format!("Its status is {status}."))
+            .with_hint(
+                "df.waiting shows what it waits for, and outlast.health() whether work is being served.",
+            ));
         }
     };
     builders::acted("await_instance", &status);
@@ -65,7 +69,7 @@ fn df_await_instance(call: &Call) -> Result<Reply, Failure> {
 }
 
 fn not_found(id: &str) -> Failure {
-    Failure::new("42704", format!("Failed to query status: Instance not found: {id}"))
+    Failure::new(sqlstate::UNDEFINED_OBJECT, format!("Failed to query status: Instance not found: {id}"))
 }
 
 /// The final status, if there is one yet.
@@ -83,7 +87,7 @@ fn look(epoch: Epoch, number: i64) -> Result<Option<String>, Failure> {
         let pending = inbox::pending(&store, number);
         let stuck = |why: &str| {
             Err(Failure::new(
-                "55000",
+                sqlstate::OBJECT_NOT_IN_PREREQUISITE_STATE,
                 format!("instance {} cannot move until this transaction commits", instance::id(number)),
             )
             .with_detail(why)

@@ -1,7 +1,7 @@
 //! `df.check`: what can be seen to be wrong with a graph before it runs.
 
-use outlast_engine::Failure;
 use outlast_engine::check::{self, Finding};
+use outlast_engine::{Failure, sqlstate};
 use outlast_graph::{Graph, Kind, NodeId};
 
 use super::builders;
@@ -15,7 +15,9 @@ const STEP_BYTES: usize = 200;
 
 fn df_check(call: &Call) -> Result<Reply, Failure> {
     let graph = Graph::parse(&builders::step(call, 0, "graph"))?;
-    let sqlstate = |finding: &Finding| if finding.error { "42P02" } else { "01000" }.to_owned();
+    let sqlstate = |finding: &Finding| {
+        if finding.error { sqlstate::UNDEFINED_PARAMETER } else { sqlstate::WARNING }.to_owned()
+    };
     let mut found: Vec<(String, Finding)> = check::findings(&graph, &["input"])
         .into_iter()
         .map(|finding| (sqlstate(&finding), finding))

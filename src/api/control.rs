@@ -1,6 +1,6 @@
 //! Starting an instance, and telling it things.
 
-use outlast_engine::{Event, Failure};
+use outlast_engine::{Event, Failure, sqlstate};
 
 use super::{builders, invalid};
 use crate::errand::{self, Errand};
@@ -59,7 +59,10 @@ fn df_cancel(call: &Call) -> Result<Reply, Failure> {
     const MAX_REASON_BYTES: usize = 10_000;
     let (id, reason): (String, String) = (call.required(0, "instance_id"), call.required(1, "reason"));
     if reason.len() > MAX_REASON_BYTES {
-        return Err(Failure::new("54000", format!("reason is longer than {MAX_REASON_BYTES} bytes")));
+        return Err(Failure::new(
+            sqlstate::PROGRAM_LIMIT_EXCEEDED,
+            format!("reason is longer than {MAX_REASON_BYTES} bytes"),
+        ));
     }
     tell(&id, &Event::Cancel { reason: reason.clone() })?;
     call.reply(format!("Instance {id} cancelled: {reason}"))

@@ -18,22 +18,25 @@ mod submit;
 mod variables;
 mod workers;
 
-use outlast_engine::Failure;
+use outlast_engine::{Failure, sqlstate};
 
 use crate::worker;
 
 fn refuse_inside_workflow(what: &str) -> Result<(), Failure> {
     if worker::is_executor() {
-        return Err(Failure::new("55000", format!("{what} cannot be called inside a workflow")));
+        return Err(Failure::new(
+            sqlstate::OBJECT_NOT_IN_PREREQUISITE_STATE,
+            format!("{what} cannot be called inside a workflow"),
+        ));
     }
     Ok(())
 }
 
 fn invalid(message: impl Into<String>) -> Failure {
-    Failure::new("22023", message)
+    Failure::new(sqlstate::INVALID_PARAMETER_VALUE, message)
 }
 
 /// The caller cancelled its statement, or ran out of time. Whoever catches errors must pass this one on.
 fn is_interrupt(failure: &Failure) -> bool {
-    failure.sqlstate == "57014"
+    failure.sqlstate == sqlstate::QUERY_CANCELED
 }

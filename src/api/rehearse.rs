@@ -2,7 +2,7 @@
 
 use outlast_engine::schedule::{TICK_VARIABLE, tick_name};
 use outlast_engine::simulate::{self, Host, Simulation};
-use outlast_engine::{Context, Ending, Failure, Micros, Value};
+use outlast_engine::{Context, Ending, Failure, Micros, Value, sqlstate};
 use outlast_graph::{Graph, Kind, NodeId};
 
 use super::{builders, inspect};
@@ -54,7 +54,7 @@ fn names_workflow(store: &Store, text: &str) -> Result<bool, Failure> {
         return Ok(true);
     }
     Err(Failure::new(
-        "42725",
+        sqlstate::AMBIGUOUS_FUNCTION,
         format!("\"{text}\" is both a SQL step and the name of another role's workflow"),
     )
     .with_hint("Wrap it in df.sql or df.call to say which you mean."))

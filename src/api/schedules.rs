@@ -1,7 +1,7 @@
 //! Creating and steering schedules.
 
 use outlast_engine::schedule::{self, CatchUp, Timing};
-use outlast_engine::{Failure, Micros};
+use outlast_engine::{Failure, Micros, sqlstate};
 
 use super::{control, invalid};
 use crate::export;
@@ -81,8 +81,9 @@ fn change<T>(
     edit: impl FnOnce(&Store, &mut Schedule) -> Result<T, Failure>,
 ) -> Result<T, Failure> {
     let (store, name, schedule) = lock(call)?;
-    let mut schedule =
-        schedule.ok_or_else(|| Failure::new("42704", format!("schedule \"{name}\" does not exist")))?;
+    let mut schedule = schedule.ok_or_else(|| {
+        Failure::new(sqlstate::UNDEFINED_OBJECT, format!("schedule \"{name}\" does not exist"))
+    })?;
     let value = edit(&store, &mut schedule)?;
     schedule.save(&store);
     Ok(value)

@@ -1,6 +1,6 @@
 //! Starting a named workflow, and finding its instance again.
 
-use outlast_engine::Failure;
+use outlast_engine::{Failure, sqlstate};
 use sha2::{Digest, Sha256};
 
 use super::{control, invalid};
@@ -20,9 +20,10 @@ const MAX_KEY_BYTES: usize = 1000;
 pub fn key(call: &Call, index: usize, name: &str) -> Result<Option<String>, Failure> {
     match call.optional::<String>(index) {
         Some(key) if key.is_empty() => Err(invalid(format!("{name} cannot be empty"))),
-        Some(key) if key.len() > MAX_KEY_BYTES => {
-            Err(Failure::new("54000", format!("{name} is longer than {MAX_KEY_BYTES} bytes")))
-        }
+        Some(key) if key.len() > MAX_KEY_BYTES => Err(Failure::new(
+            sqlstate::PROGRAM_LIMIT_EXCEEDED,
+            format!("{name} is longer than {MAX_KEY_BYTES} bytes"),
+        )),
         key => Ok(key),
     }
 }
@@ -42,7 +43,7 @@ fn df_submit(call: &Call) -> Result<Reply, Failure> {
     let (name, key): (String, _) = (call.required(0, "name"), key(call, 2, "key")?);
     let run_at = call.optional::<Timestamp>(5).map(|time| time.0);
     if run_at == Some(i64::MAX) {
-        return Err(Failure::new("22008", "run_at is out of range"));
+        return Err(Failure::new(sqlstate::DATETIME_FIELD_OVERFLOW, "run_at is out of range"));
     }
     xact::require_writable(c"df.submit()");
     let (store, owner) = (Store::open()?, control::submitter(None)?);

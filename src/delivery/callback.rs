@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use outlast_engine::Failure;
+use outlast_engine::{Failure, sqlstate};
 use outlast_roster::{Oid, Time};
 use serde::{Deserialize, Serialize};
 
@@ -25,7 +25,7 @@ impl Callback {
     /// Checks now what would otherwise fail only after the request had been sent.
     pub fn new(store: &Store, function: Oid, owner: &Owner) -> Result<Self, Failure> {
         launch::admit(owner.oid, catalog::current_database()).map_err(|failure| {
-            Failure { sqlstate: "42501".to_owned(), ..failure }
+            Failure { sqlstate: sqlstate::INSUFFICIENT_PRIVILEGE.to_owned(), ..failure }
                 .with_detail("on_response runs in a session of the role that makes the request.")
         })?;
         let sql = "SELECT format('%s.%I', pronamespace::regnamespace, proname) AS name,
@@ -41,11 +41,12 @@ impl Callback {
         };
         match store.query(sql, &[&function, &owner.oid], read).pop() {
             Some((callback, true)) => Ok(callback),
-            Some((callback, false)) => {
-                Err(Failure::new("42501", format!("permission denied for function {}", callback.function)))
-            }
+            Some((callback, false)) => Err(Failure::new(
+                sqlstate::INSUFFICIENT_PRIVILEGE,
+                format!("permission denied for function {}", callback.function),
+            )),
             None => Err(Failure::new(
-                "42P13",
+                sqlstate::INVALID_FUNCTION_DEFINITION,
                 "on_response must be a function of one argument, of type net._http_response or jsonb",
             )),
         }

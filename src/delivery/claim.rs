@@ -7,7 +7,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 
-use outlast_engine::Failure;
+use outlast_engine::{Failure, sqlstate};
 use outlast_http::lanes::{Lanes, Position, QUEUES};
 use outlast_http::url::endpoint_of_lane;
 use outlast_roster::{DAWN, NEVER, Time};
@@ -200,7 +200,7 @@ impl Backlog {
         self.busy_lines.extend(order_key.clone().map(|key| (key, false)));
         let flight = Flight { ticket, lane: Rc::clone(reading.lane), bytes, order_key };
         // Listed before anything can raise, or its slot would never be given back.
-        claims.push(Claim { flight, outgoing: Err(Failure::new("XX000", "")) });
+        claims.push(Claim { flight, outgoing: Err(Failure::new(sqlstate::INTERNAL_ERROR, "")) });
         let last = claims.len() - 1;
         claims[last].outgoing = message.and_then(|message| message.load(store, row, directory));
         // Or a role with no right to an endpoint could use up its rate.

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use outlast_engine::Failure;
+use outlast_engine::{Failure, sqlstate};
 use outlast_http::endpoint::{Endpoint, Secrets};
 use outlast_http::lanes::Limits;
 use outlast_roster::{MILLISECOND, Oid, Time};
@@ -72,12 +72,15 @@ fn look_up(store: &Store, server: &str, role: Oid) -> Opened {
         (row.get("allowed"), options(row.get("srvoptions")), options(row.get("umoptions")))
     });
     match found.first() {
-        None => Err(Failure::new("42704", format!("endpoint \"{server}\" does not exist"))
-            .with_hint("Create it with CREATE SERVER ... FOREIGN DATA WRAPPER outlast_http.")),
-        Some((false, ..)) => {
-            Err(Failure::new("42501", format!("permission denied for endpoint \"{server}\""))
-                .with_hint("Grant USAGE on the foreign server."))
+        None => {
+            Err(Failure::new(sqlstate::UNDEFINED_OBJECT, format!("endpoint \"{server}\" does not exist"))
+                .with_hint("Create it with CREATE SERVER ... FOREIGN DATA WRAPPER outlast_http."))
         }
+        Some((false, ..)) => Err(Failure::new(
+            sqlstate::INSUFFICIENT_PRIVILEGE,
+            format!("permission denied for endpoint \"{server}\""),
+        )
+        .with_hint("Grant USAGE on the foreign server.")),
         Some((true, shared, own)) => Ok((
             Endpoint::from_options(shared).map_err(invalid)?.into(),
             Secrets::from_options(own).map_err(invalid)?.into(),

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use outlast_engine::Failure;
+use outlast_engine::{Failure, sqlstate};
 use outlast_http::lanes::Position;
 use outlast_http::{Error, Response};
 use outlast_roster::Time;
@@ -82,5 +82,5 @@ impl Attempt {
 }
 
 pub fn unreadable(error: std::io::Error) -> Failure {
-    Failure::new("58030", format!("could not read a response from its temporary file: {error}"))
+    Failure::new(sqlstate::IO_ERROR, format!("could not read a response from its temporary file: {error}"))
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
-use outlast_engine::Failure;
+use outlast_engine::{Failure, sqlstate};
 use outlast_http::endpoint::{Endpoint, Secrets};
 use outlast_http::url::Target;
 use outlast_http::{Headers, Invalid, Request, retry};
@@ -92,7 +92,10 @@ impl Message {
     pub fn load(self, store: &Store, row: &Row, directory: &mut Directory) -> Result<Outgoing, Failure> {
         let owner = row.get("owner");
         if catalog::role(owner).is_none() {
-            return Err(Failure::new("42704", "the role that made the request no longer exists"));
+            return Err(Failure::new(
+                sqlstate::UNDEFINED_OBJECT,
+                "the role that made the request no longer exists",
+            ));
         }
         let (url, endpoint) = match Target::parse(&self.url).map_err(invalid)? {
             Target::Url(url) => (url, None),
@@ -135,14 +138,22 @@ pub fn check_body_size(bytes: usize) -> Result<(), Failure> {
 }
 
 pub fn invalid(error: Invalid) -> Failure {
-    Failure::new(if matches!(error, Invalid::TooLarge { .. }) { "54000" } else { "22023" }, error.to_string())
+    Failure::new(
+        if matches!(error, Invalid::TooLarge { .. }) {
+            sqlstate::PROGRAM_LIMIT_EXCEEDED
+        } else {
+            sqlstate::INVALID_PARAMETER_VALUE
+        },
+        error.to_string(),
+    )
 }
 
 /// An object's members in `jsonb`'s order, with values unparsed so that nesting costs no stack.
 pub fn members<'a>(what: &str, json: Option<&'a Jsonb>) -> Result<Vec<(String, &'a RawValue)>, Failure> {
     let members: Option<BTreeMap<String, &RawValue>> =
-        serde_json::from_str(json.map_or("null", |json| &json.0))
-            .map_err(|_| Failure::new("22023", format!("{what} must be a JSON object")))?;
+        serde_json::from_str(json.map_or("null", |json| &json.0)).map_err(|_| {
+            Failure::new(sqlstate::INVALID_PARAMETER_VALUE, format!("{what} must be a JSON object"))
+        })?;
     let mut members: Vec<_> = members.into_iter().flatten().collect();
     members.sort_by_key(|(name, _)| name.len());
     Ok(members)

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use outlast_engine::Failure;
+use outlast_engine::{Failure, sqlstate};
 use outlast_http::egress::{Policy, Rules};
 use outlast_http::{Client, Config};
 use outlast_roster::{SECOND, Time};
@@ -144,8 +144,9 @@ pub fn new_client() -> Result<Client, Failure> {
     let limit = outlast_http::raise_descriptor_limit();
     let for_postgresql = number(c"max_files_per_process").unwrap_or(1000).min(limit / 2);
     // Relative to the data directory, where PostgreSQL keeps its own temporary files.
-    Client::new(client_config(), limit - for_postgresql, "base/pgsql_tmp".into())
-        .map_err(|error| Failure::new("53000", format!("could not set up the HTTP client: {error}")))
+    Client::new(client_config(), limit - for_postgresql, "base/pgsql_tmp".into()).map_err(|error| {
+        Failure::new(sqlstate::INSUFFICIENT_RESOURCES, format!("could not set up the HTTP client: {error}"))
+    })
 }
 
 /// How long responses are kept. Reading an interval needs a transaction, so it can't be checked on reload.
@@ -164,7 +165,10 @@ pub fn ttl(store: &Store) -> Time {
         Err(_) => {
             error::report(
                 Level::Warning,
-                &Failure::new("22023", "pg_net.ttl is not an interval, so responses are kept for 6 hours"),
+                &Failure::new(
+                    sqlstate::INVALID_PARAMETER_VALUE,
+                    "pg_net.ttl is not an interval, so responses are kept for 6 hours",
+                ),
             );
             DEFAULT_TTL
         }

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
-use outlast_engine::Failure;
+use outlast_engine::{Failure, sqlstate};
 use outlast_http::Error;
 use outlast_http::url::endpoint_of_lane;
 use outlast_roster::Duty;
@@ -80,7 +80,9 @@ fn batches<'a, 'b>(
 
 /// Trouble that is not about one row, and that may pass: a lock, a full disk, a shutdown.
 pub fn is_passing(failure: &Failure) -> bool {
-    ["40", "53", "55P03", "57", "58"].iter().any(|class| failure.sqlstate.starts_with(class))
+    ["40", "53", sqlstate::LOCK_NOT_AVAILABLE, "57", "58"]
+        .iter()
+        .any(|class| failure.sqlstate.starts_with(class))
 }
 
 fn write(store: &Store, batch: &[(Pending, &Attempt)]) -> Result<(), Failure> {

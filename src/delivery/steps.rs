@@ -1,6 +1,6 @@
 //! Workflows' requests. They have a queue of their own, so that emptying `net`'s strands no workflow.
 
-use outlast_engine::{Event, Failure, HttpBody, HttpCall, Report, TaskId, Value, http_value};
+use outlast_engine::{Event, Failure, HttpBody, HttpCall, Report, TaskId, Value, http_value, sqlstate};
 use outlast_http::{Error, multipart, url};
 use outlast_roster::{Duty, MILLISECOND};
 
@@ -125,10 +125,13 @@ fn result(attempt: &Attempt) -> Result<Value, Failure> {
     let response = attempt.outcome.as_ref().map_err(|fault| match fault {
         Fault::Attempt(error) => failure(error),
         Fault::Rejected(failure) => failure.clone(),
-        Fault::Cancelled => Failure::new("57014", "the request was cancelled"),
+        Fault::Cancelled => Failure::new(sqlstate::QUERY_CANCELED, "the request was cancelled"),
     })?;
     if response.body.len() > settings::max_result_bytes() {
-        return Err(Failure::new("54000", "the response is larger than outlast.max_result_size"));
+        return Err(Failure::new(
+            sqlstate::PROGRAM_LIMIT_EXCEEDED,
+            "the response is larger than outlast.max_result_size",
+        ));
     }
     let milliseconds = ((attempt.ended_at - attempt.started_at) / MILLISECOND) as u64;
     Ok(http_value(
@@ -142,12 +145,14 @@ fn result(attempt: &Attempt) -> Result<Value, Failure> {
 fn failure(error: &Error) -> Failure {
     match error {
         Error::Invalid(error) => invalid(error.clone()),
-        Error::Refused(_) => Failure::new("42501", error.to_string()),
-        Error::Transport { .. } => Failure::new("08006", format!("HTTP connection failed: {error}")),
+        Error::Refused(_) => Failure::new(sqlstate::INSUFFICIENT_PRIVILEGE, error.to_string()),
+        Error::Transport { .. } => {
+            Failure::new(sqlstate::CONNECTION_FAILURE, format!("HTTP connection failed: {error}"))
+        }
         Error::Timeout { limit, phases, .. } => {
-            Failure::new("57014", format!("HTTP timeout after {}s", limit.as_secs()))
+            Failure::new(sqlstate::QUERY_CANCELED, format!("HTTP timeout after {}s", limit.as_secs()))
                 .with_detail(phases.to_string())
         }
-        Error::ResponseTooLarge { .. } => Failure::new("54000", error.to_string()),
+        Error::ResponseTooLarge { .. } => Failure::new(sqlstate::PROGRAM_LIMIT_EXCEEDED, error.to_string()),
     }
 }

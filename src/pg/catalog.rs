@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, c_int};
 
-use outlast_engine::Failure;
+use outlast_engine::{Failure, sqlstate};
 use pgrx::pg_sys::{self, Datum, SysCacheIdentifier as Cache};
 
 use super::{Oid, text};
@@ -70,7 +70,8 @@ pub fn current_user() -> Oid {
 }
 
 pub fn current_role() -> Result<Role, Failure> {
-    role(current_user()).ok_or_else(|| Failure::new("42704", "the current role has been dropped"))
+    role(current_user())
+        .ok_or_else(|| Failure::new(sqlstate::UNDEFINED_OBJECT, "the current role has been dropped"))
 }
 
 pub fn is_superuser() -> bool {

@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use outlast_engine::{Failure, Micros};
+use outlast_engine::{Failure, Micros, sqlstate};
 use pgrx::pg_sys::{self, Datum, Oid};
 
 use super::{raise, text};
@@ -50,7 +50,8 @@ impl Cell<'_> {
 
     fn checked(self, expected: Oid) -> Datum {
         check_type(expected, self.type_oid);
-        self.datum.unwrap_or_else(|| raise(Failure::new("22004", "unexpected null value")))
+        self.datum
+            .unwrap_or_else(|| raise(Failure::new(sqlstate::NULL_VALUE_NOT_ALLOWED, "unexpected null value")))
     }
 }
 
@@ -67,8 +68,13 @@ pub(super) fn check_type(ours: Oid, theirs: Oid) {
     if ours != theirs && ours != family(theirs) && ours != family(unsafe { pg_sys::getBaseType(theirs) }) {
         let (ours, theirs) = (ours.to_u32(), theirs.to_u32());
         raise(
-            Failure::new("42804", format!("pg_outlast expected type {ours} and found type {theirs}"))
-                .with_hint("The installed SQL objects don't match the library. Run ALTER EXTENSION pg_outlast UPDATE."),
+            Failure::new(
+                sqlstate::DATATYPE_MISMATCH,
+                format!("pg_outlast expected type {ours} and found type {theirs}"),
+            )
+            .with_hint(
+                "The installed SQL objects don't match the library. Run ALTER EXTENSION pg_outlast UPDATE.",
+            ),
         );
     }
 }
@@ -140,7 +146,9 @@ fn shift(time: i64, by: i64) -> i64 {
 }
 
 fn varlena(bytes: &[u8]) -> Datum {
-    let Ok(length) = i32::try_from(bytes.len()) else { raise(Failure::new("54000", "value is too large")) };
+    let Ok(length) = i32::try_from(bytes.len()) else {
+        raise(Failure::new(sqlstate::PROGRAM_LIMIT_EXCEEDED, "value is too large"))
+    };
     // SAFETY: copies exactly the slice. `text` and `bytea` have one layout.
     Datum::from(unsafe { pg_sys::cstring_to_text_with_len(bytes.as_ptr().cast(), length) })
 }
@@ -195,8 +203,14 @@ fn jsonb_text(datum: Datum) -> String {
 fn json(text: &str) -> serde_json::Value {
     outlast_engine::json::parse(text).unwrap_or_else(|error| {
         raise(match error.is_data() {
-            true => Failure::new("22023", format!("JSON value is not supported: {error}")),
-            false => Failure::new("54001", format!("JSON value is nested too deeply: {error}")),
+            true => Failure::new(
+                sqlstate::INVALID_PARAMETER_VALUE,
+                format!("JSON value is not supported: {error}"),
+            ),
+            false => Failure::new(
+                sqlstate::STATEMENT_TOO_COMPLEX,
+                format!("JSON value is nested too deeply: {error}"),
+            ),
         })
     })
 }
@@ -365,6 +379,8 @@ pub(super) unsafe fn column(descriptor: pg_sys::TupleDesc, name: &str) -> (usize
             NEXT.store(index + 1, Ordering::Relaxed);
             (index, attribute.atttypid)
         }
-        None => raise(Failure::new("42703", format!("pg_outlast found no column \"{name}\""))),
+        None => {
+            raise(Failure::new(sqlstate::UNDEFINED_COLUMN, format!("pg_outlast found no column \"{name}\"")))
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::ptr::null;
 
-use outlast_engine::Failure;
+use outlast_engine::{Failure, sqlstate};
 use pgrx::pg_sys::{self, panic::CaughtError};
 
 use super::text;
@@ -57,7 +57,7 @@ unsafe extern "C-unwind" fn remember(_: *mut c_void) {
     // SAFETY: PostgreSQL calls this while it reports an error, when these functions are valid. No frame
     // here has anything to drop while they run.
     unsafe {
-        if geterrcode() == pack("53200") || pg_sys::CritSectionCount > 0 {
+        if geterrcode() == pack(sqlstate::OUT_OF_MEMORY) || pg_sys::CritSectionCount > 0 {
             return;
         }
         // In a context of its own, since FreeErrorData would leave some of the copy's strings behind.
@@ -97,7 +97,10 @@ fn describe(payload: Box<dyn std::any::Any + Send>) -> Failure {
     }
     let text =
         payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref::<&str>().copied());
-    Failure::new("XX000", format!("pg_outlast internal error: {}", text.unwrap_or("unknown panic")))
+    Failure::new(
+        sqlstate::INTERNAL_ERROR,
+        format!("pg_outlast internal error: {}", text.unwrap_or("unknown panic")),
+    )
 }
 
 fn pack(sqlstate: &str) -> c_int {
@@ -181,5 +184,5 @@ pub fn report(level: Level, failure: &Failure) {
 }
 
 pub fn log(message: impl Into<String>) {
-    report(Level::Log, &Failure::new("00000", message));
+    report(Level::Log, &Failure::new(sqlstate::SUCCESSFUL_COMPLETION, message));
 }

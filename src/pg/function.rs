@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use outlast_engine::Failure;
+use outlast_engine::{Failure, sqlstate};
 use pgrx::pg_sys::{self, Datum};
 
 use super::datum::{self, Cell, FromCell, ToDatum};
@@ -87,7 +87,9 @@ impl Call {
 
     /// Raises, naming the argument, if it is NULL.
     pub fn required<T: FromCell>(&self, index: usize, name: &str) -> T {
-        self.optional(index).unwrap_or_else(|| raise(Failure::new("22004", format!("{name} cannot be NULL"))))
+        self.optional(index).unwrap_or_else(|| {
+            raise(Failure::new(sqlstate::NULL_VALUE_NOT_ALLOWED, format!("{name} cannot be NULL")))
+        })
     }
 
     pub fn optional<T: FromCell>(&self, index: usize) -> Option<T> {
@@ -163,7 +165,7 @@ impl RowSet {
         memory::scratch(|| unsafe {
             if values.len() != (*self.descriptor).natts as usize {
                 raise(Failure::new(
-                    "42804",
+                    sqlstate::DATATYPE_MISMATCH,
                     "pg_outlast's function and its declaration differ in their columns",
                 ));
             }

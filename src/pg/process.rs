@@ -5,7 +5,7 @@ use std::os::fd::RawFd;
 use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, SystemTime};
 
-use outlast_engine::Micros;
+use outlast_engine::{Micros, sqlstate};
 use outlast_roster::{Process, Slot, Ticket};
 use pgrx::pg_sys;
 
@@ -42,7 +42,7 @@ pub fn random<const N: usize>() -> [u8; N] {
     // Straight from the kernel, which is several times quicker than PostgreSQL's way through OpenSSL.
     if let Err(error) = getrandom::fill(&mut bytes) {
         super::raise(outlast_engine::Failure::new(
-            "58000",
+            sqlstate::SYSTEM_ERROR,
             format!("could not generate random values: {error}"),
         ));
     }

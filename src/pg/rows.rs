@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use outlast_engine::{Column, ColumnKind, Failure, Rows};
+use outlast_engine::{Column, ColumnKind, Failure, Rows, sqlstate};
 use pgrx::pg_sys;
 
 use super::{catch, datum, error, memory, text};
@@ -43,8 +43,11 @@ impl Collector {
 }
 
 pub(super) fn too_large(limit: usize) -> Failure {
-    Failure::new("54000", format!("result is larger than outlast.max_result_size ({} kB)", limit / 1024))
-        .with_hint("Select fewer rows or columns, or keep them in a table.")
+    Failure::new(
+        sqlstate::PROGRAM_LIMIT_EXCEEDED,
+        format!("result is larger than outlast.max_result_size ({} kB)", limit / 1024),
+    )
+    .with_hint("Select fewer rows or columns, or keep them in a table.")
 }
 
 unsafe extern "C-unwind" fn nothing(_: *mut pg_sys::DestReceiver) {}

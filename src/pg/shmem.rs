@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::ffi::{CStr, c_int};
 use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
 
-use outlast_engine::Failure;
+use outlast_engine::{Failure, sqlstate};
 use outlast_roster::{MAX_SLOTS, Plain, Roster, Ticket};
 use pgrx::pg_sys;
 
@@ -83,10 +83,13 @@ unsafe extern "C-unwind" fn startup() {
 
 pub fn require() -> Result<(), Failure> {
     if SHARED.load(Ordering::Relaxed).is_null() {
-        return Err(Failure::new("55000", "pg_outlast must be loaded via shared_preload_libraries")
-            .with_hint(
-                "Add pg_outlast to shared_preload_libraries in postgresql.conf, and restart the server.",
-            ));
+        return Err(Failure::new(
+            sqlstate::OBJECT_NOT_IN_PREREQUISITE_STATE,
+            "pg_outlast must be loaded via shared_preload_libraries",
+        )
+        .with_hint(
+            "Add pg_outlast to shared_preload_libraries in postgresql.conf, and restart the server.",
+        ));
     }
     Ok(())
 }

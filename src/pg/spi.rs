@@ -7,7 +7,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::ffi::{CStr, c_char};
 
-use outlast_engine::Failure;
+use outlast_engine::{Failure, sqlstate};
 use pgrx::pg_sys;
 
 use super::datum::{self, Cell, FromCell, ToDatum};
@@ -100,7 +100,7 @@ pub fn run<T>(
             0,
         );
         if status < 0 {
-            raise(Failure::new("XX000", format!("SPI failed with status {status}")));
+            raise(Failure::new(sqlstate::INTERNAL_ERROR, format!("SPI failed with status {status}")));
         }
         let processed = pg_sys::SPI_processed;
         let rows = match pg_sys::SPI_tuptable.as_ref() {
@@ -130,7 +130,7 @@ unsafe fn plan(sql: &'static str, types: Vec<pg_sys::Oid>) -> pg_sys::SPIPlanPtr
             pg_sys::CURSOR_OPT_GENERIC_PLAN as i32,
         );
         if plan.is_null() || pg_sys::SPI_keepplan(plan) != 0 {
-            raise(Failure::new("XX000", "SPI could not prepare a statement"));
+            raise(Failure::new(sqlstate::INTERNAL_ERROR, "SPI could not prepare a statement"));
         }
         PLANS.with_borrow_mut(|plans| plans.insert(key, plan));
         plan

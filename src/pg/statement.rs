@@ -5,7 +5,7 @@ use std::cell::Cell;
 use std::ffi::{CStr, c_int};
 use std::ptr::null_mut;
 
-use outlast_engine::{Failure, Rows};
+use outlast_engine::{Failure, Rows, sqlstate};
 use pgrx::pg_sys::{self, CommandTag, NodeTag};
 
 use super::memory::{self, members};
@@ -102,14 +102,17 @@ unsafe fn vet(statement: *mut pg_sys::RawStmt) -> Result<(), Failure> {
     unsafe {
         let node = (*statement).stmt;
         match (*node).type_ {
-            NodeTag::T_TransactionStmt => {
-                Err(Failure::new("0A000", "transaction control is not allowed in a step").with_hint(
-                    "A step is one transaction already. To commit along the way, CALL a procedure.",
-                ))
-            }
+            NodeTag::T_TransactionStmt => Err(Failure::new(
+                sqlstate::FEATURE_NOT_SUPPORTED,
+                "transaction control is not allowed in a step",
+            )
+            .with_hint("A step is one transaction already. To commit along the way, CALL a procedure.")),
             NodeTag::T_CopyStmt if (*node.cast::<pg_sys::CopyStmt>()).filename.is_null() => {
-                Err(Failure::new("0A000", "COPY to or from the client is not allowed in a step")
-                    .with_hint("A step has no client. Use a query, or COPY with a file."))
+                Err(Failure::new(
+                    sqlstate::FEATURE_NOT_SUPPORTED,
+                    "COPY to or from the client is not allowed in a step",
+                )
+                .with_hint("A step has no client. Use a query, or COPY with a file."))
             }
             _ => Ok(()),
         }
@@ -296,5 +299,11 @@ fn within_spill(limit: Option<usize>, body: impl FnOnce()) -> Result<(), Failure
         super::guc::with(&[(c"temp_file_limit", &kilobytes)], body);
         Ok(())
     });
-    outcome.map_err(|failure| if failure.sqlstate == "53400" { rows::too_large(limit) } else { failure })
+    outcome.map_err(|failure| {
+        if failure.sqlstate == sqlstate::CONFIGURATION_LIMIT_EXCEEDED {
+            rows::too_large(limit)
+        } else {
+            failure
+        }
+    })
 }

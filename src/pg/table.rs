@@ -8,7 +8,7 @@ use std::ffi::{CStr, c_int};
 use std::ops::ControlFlow;
 use std::ptr::null_mut;
 
-use outlast_engine::Failure;
+use outlast_engine::{Failure, sqlstate};
 // By its full path, since the bindings of PostgreSQL 18 have functions of the same names.
 use pgrx::pg_sys::submodules::htup;
 use pgrx::pg_sys::{self, Datum};
@@ -91,7 +91,8 @@ impl Row<'_> {
 
 impl Table {
     fn oid(self, name: &CStr) -> pg_sys::Oid {
-        let missing = || Failure::new("42P01", format!("pg_outlast found no relation {name:?}"));
+        let missing =
+            || Failure::new(sqlstate::UNDEFINED_TABLE, format!("pg_outlast found no relation {name:?}"));
         catalog::relation(self.schema, name).unwrap_or_else(|| raise(missing())).into()
     }
 
@@ -206,7 +207,10 @@ impl Table {
             fetch(relation, id, |old| replace(relation, old))
         });
         new.unwrap_or_else(|| {
-            raise(Failure::new("40001", format!("a row of {:?} was changed concurrently", self.name)))
+            raise(Failure::new(
+                sqlstate::T_R_SERIALIZATION_FAILURE,
+                format!("a row of {:?} was changed concurrently", self.name),
+            ))
         })
     }
 
@@ -268,7 +272,7 @@ unsafe fn scan_keys(index: pg_sys::Relation, scan: Scan) -> Vec<pg_sys::ScanKeyD
     let key = |(position, (value, strategy)): (usize, (&dyn ToDatum, u32))| unsafe {
         let usable = position < (*(*index).rd_index).indnkeyatts as usize;
         let Some(argument) = value.datum().filter(|_| usable) else {
-            raise(Failure::new("XX000", "invalid scan key"))
+            raise(Failure::new(sqlstate::INTERNAL_ERROR, "invalid scan key"))
         };
         let type_oid = *(*index).rd_opcintype.add(position);
         datum::check_type(value.sql_type(), type_oid);
@@ -314,7 +318,10 @@ unsafe fn form(
         if let Some(index) =
             (0..nulls.len()).find(|index| nulls[*index] && datum::attribute(descriptor, *index).attnotnull)
         {
-            raise(Failure::new("23502", format!("pg_outlast left column {} of a table null", index + 1)));
+            raise(Failure::new(
+                sqlstate::NOT_NULL_VIOLATION,
+                format!("pg_outlast left column {} of a table null", index + 1),
+            ));
         }
         pg_sys::heap_form_tuple(descriptor, datums.as_mut_ptr(), nulls.as_mut_ptr())
     }

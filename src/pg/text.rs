@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::cell::Cell;
 use std::ffi::{CStr, CString, c_char, c_int};
 
-use outlast_engine::Failure;
+use outlast_engine::{Failure, sqlstate};
 use pgrx::pg_sys::{self, pg_enc};
 
 const UTF8: c_int = pg_enc::PG_UTF8 as c_int;
@@ -111,10 +111,14 @@ pub fn encode(text: &str) -> Result<CString, Failure> {
         text.as_bytes().to_vec()
     } else {
         convert(text.as_bytes(), false, None).ok_or_else(|| {
-            Failure::new("22P05", "text has a character with no equivalent in the database's encoding")
+            Failure::new(
+                sqlstate::UNTRANSLATABLE_CHARACTER,
+                "text has a character with no equivalent in the database's encoding",
+            )
         })?
     };
-    CString::new(bytes).map_err(|_| Failure::new("22021", "text contains a NUL character"))
+    CString::new(bytes)
+        .map_err(|_| Failure::new(sqlstate::CHARACTER_NOT_IN_REPERTOIRE, "text contains a NUL character"))
 }
 
 /// A NUL-terminated copy in the current memory context.

@@ -6,7 +6,7 @@
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 
-use outlast_engine::Failure;
+use outlast_engine::{Failure, sqlstate};
 use pgrx::pg_sys::{self, ObjectAccessType};
 
 use super::table::{Scan, Table};
@@ -44,7 +44,7 @@ fn check(trigger: Oid) -> Result<(), Failure> {
         triggers.first(Scan::on(c"pg_trigger_oid_index", &[&trigger]).live(true), |row| row.get("tgrelid"));
     if table.and_then(catalog::extension_of) == Some(extension) {
         return Err(Failure::new(
-            "42501",
+            sqlstate::INSUFFICIENT_PRIVILEGE,
             "only a superuser may put a trigger or foreign key on a table of pg_outlast",
         )
         .with_hint("To act on a response, use the option on_response of net.http_request."));

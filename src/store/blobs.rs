@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use outlast_engine::{Failure, Storage};
+use outlast_engine::{Failure, Storage, sqlstate};
 
 use super::{Epoch, Store, inbox, launch};
 use crate::pg::table::{RowId, Scan};
@@ -95,14 +95,17 @@ fn has_room(store: &Store, instance: i64, id: i64, limit: usize) -> bool {
 pub fn add_signal(store: &Store, instance: i64, name: &str, data: &serde_json::Value) -> Result<(), Failure> {
     if name.len() > MAX_SIGNAL_NAME_BYTES {
         return Err(Failure::new(
-            "54000",
+            sqlstate::PROGRAM_LIMIT_EXCEEDED,
             format!("signal name is longer than {MAX_SIGNAL_NAME_BYTES} bytes"),
         ));
     }
     let (id, limit) = (store.next_value(c"message_id"), settings::MAX_PENDING_SIGNALS.get() as usize);
     if !has_room(store, instance, id, limit) {
-        return Err(Failure::new("54000", format!("the instance already has {limit} pending signals"))
-            .with_hint("Wait for it to read some, or raise outlast.max_pending_signals."));
+        return Err(Failure::new(
+            sqlstate::PROGRAM_LIMIT_EXCEEDED,
+            format!("the instance already has {limit} pending signals"),
+        )
+        .with_hint("Wait for it to read some, or raise outlast.max_pending_signals."));
     }
     let data = launch::payload("signal data", data)?;
     store.table(c"signal").insert(&[("instance", &instance), ("name", &name), ("id", &id), ("data", &data)]);

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use outlast_engine::Failure;
+use outlast_engine::{Failure, sqlstate};
 use outlast_graph::Graph;
 
 use super::{Store, instance};
@@ -34,7 +34,8 @@ fn column(store: &Store, definition: i64, name: &str) -> Option<String> {
 }
 
 pub fn graph(store: &Store, definition: i64) -> Result<Rc<Graph>, Failure> {
-    let missing = || Failure::new("42704", "the instance's workflow definition no longer exists");
+    let missing =
+        || Failure::new(sqlstate::UNDEFINED_OBJECT, "the instance's workflow definition no longer exists");
     instance::parse_graph(&column(store, definition, "graph").ok_or_else(missing)?)
 }
 
@@ -44,7 +45,7 @@ pub fn newest(store: &Store) -> i64 {
 }
 
 fn missing(name: &str) -> Failure {
-    Failure::new("42704", format!("workflow \"{name}\" does not exist"))
+    Failure::new(sqlstate::UNDEFINED_OBJECT, format!("workflow \"{name}\" does not exist"))
         .with_hint("Create it with df.define.")
 }
 
@@ -70,9 +71,8 @@ pub fn resolve_again(store: &Store, role: Oid, name: &str, trusted: i64) -> Resu
     // Looked at second, so that a change of hands between the two looks is seen.
     if trusted < Workflow::require(store, name)?.first {
         let message = format!("workflow \"{name}\" has passed to another role since it was scheduled");
-        return Err(
-            Failure::new("42704", message).with_hint("If you trust its new owner, call df.schedule again.")
-        );
+        return Err(Failure::new(sqlstate::UNDEFINED_OBJECT, message)
+            .with_hint("If you trust its new owner, call df.schedule again."));
     }
     Ok(definition)
 }
@@ -130,7 +130,10 @@ impl Workflow {
     }
 
     pub fn denied(&self) -> Failure {
-        Failure::new("42501", format!("permission denied for workflow \"{}\"", self.name))
-            .with_hint("Its owner can call df.grant_workflow.")
+        Failure::new(
+            sqlstate::INSUFFICIENT_PRIVILEGE,
+            format!("permission denied for workflow \"{}\"", self.name),
+        )
+        .with_hint("Its owner can call df.grant_workflow.")
     }
 }

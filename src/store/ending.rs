@@ -1,6 +1,6 @@
 //! How an instance ended. The row takes the place of its cursor.
 
-use outlast_engine::{Ending, Event, Failure, Micros, Report, State};
+use outlast_engine::{Ending, Event, Failure, Micros, Report, State, sqlstate};
 use outlast_roster::Duty;
 
 use super::cursor::Cursor;
@@ -89,7 +89,7 @@ pub fn write(
             Ending::Completed(value) => Ok(value),
             Ending::Failed(failure) => Err(Failure { node: None, ..failure }),
             Ending::Cancelled { reason } => {
-                Err(Failure::new("57014", format!("child workflow was cancelled: {reason}")))
+                Err(Failure::new(sqlstate::QUERY_CANCELED, format!("child workflow was cancelled: {reason}")))
             }
         };
         let report = Report { child: Some(instance.context.instance_id.clone()), ..Report::default() };

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use outlast_engine::{Context, Failure, Micros, TaskId};
+use outlast_engine::{Context, Failure, Micros, TaskId, sqlstate};
 use outlast_graph::Graph;
 use outlast_roster::Oid;
 use serde::{Deserialize, Serialize};
@@ -132,8 +132,9 @@ pub fn visible(store: &Store, id: &str) -> Option<i64> {
 }
 
 pub fn require_visible(store: &Store, id: &str) -> Result<i64, Failure> {
-    visible(store, id)
-        .ok_or_else(|| Failure::new("42704", format!("Instance not found or access denied: {id}")))
+    visible(store, id).ok_or_else(|| {
+        Failure::new(sqlstate::UNDEFINED_OBJECT, format!("Instance not found or access denied: {id}"))
+    })
 }
 
 /// Whether the instance came from another installation and awaits adoption.
@@ -185,7 +186,7 @@ fn read(store: &Store, number: i64) -> Result<(Instance, usize), Failure> {
             seed: row
                 .get::<Vec<u8>>("seed")
                 .try_into()
-                .map_err(|_| Failure::new("XX001", "an instance's seed is damaged"))?,
+                .map_err(|_| Failure::new(sqlstate::DATA_CORRUPTED, "an instance's seed is damaged"))?,
             max_result_bytes: settings::max_result_bytes(),
         };
         let parent = row.get::<Option<i64>>("parent").map(|instance| Parent {
@@ -210,6 +211,7 @@ fn read(store: &Store, number: i64) -> Result<(Instance, usize), Failure> {
         // Parsed JSON is several times the size of its text.
         Ok((instance, bytes * 4))
     };
-    let missing = || Err(Failure::new("42704", format!("Instance not found: {instance_id}")));
+    let missing =
+        || Err(Failure::new(sqlstate::UNDEFINED_OBJECT, format!("Instance not found: {instance_id}")));
     table(store).first(Scan::on(c"instance_pkey", &[&instance_id]).live(true), read).unwrap_or_else(missing)
 }

@@ -1,6 +1,6 @@
 //! The keys that make `df.submit` and `df.send` safe to repeat.
 
-use outlast_engine::{Failure, Micros};
+use outlast_engine::{Failure, Micros, sqlstate};
 use outlast_roster::{Duty, NEVER, Position, SECOND, Time};
 
 use super::launch::Launch;
@@ -73,7 +73,8 @@ pub fn claim(
             Some(found) if found.input_hash == input_hash => return Ok(Some(found.instance)),
             Some(_) => {
                 let message = format!("key \"{key}\" of workflow \"{workflow}\" was used with other input");
-                return Err(Failure::new("23505", message).with_hint("Give the same input, or a new key."));
+                return Err(Failure::new(sqlstate::UNIQUE_VIOLATION, message)
+                    .with_hint("Give the same input, or a new key."));
             }
             None => {}
         }

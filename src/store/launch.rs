@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use outlast_engine::schedule::{TICK_VARIABLE, tick_name};
-use outlast_engine::{Failure, Micros, template};
+use outlast_engine::{Failure, Micros, sqlstate, template};
 use outlast_graph::Graph;
 use outlast_roster::{DAWN, NEVER, Oid};
 use serde::{Deserialize, Serialize};
@@ -73,7 +73,10 @@ impl Launch {
             Source::Definition(id) => (definitions::graph(store, *id)?, None, Some(*id)),
         };
         if self.label.as_ref().is_some_and(|label| label.len() > MAX_LABEL_BYTES) {
-            return Err(Failure::new("54000", format!("label is longer than {MAX_LABEL_BYTES} bytes")));
+            return Err(Failure::new(
+                sqlstate::PROGRAM_LIMIT_EXCEEDED,
+                format!("label is longer than {MAX_LABEL_BYTES} bytes"),
+            ));
         }
         let target = target(self.database.as_deref())?;
         let mut variables = self.variables.clone().unwrap_or_else(|| capture(self.owner.oid, &graph));
@@ -129,7 +132,9 @@ pub fn target(database: Option<&str>) -> Result<Oid, Failure> {
     match catalog::database_named(name) {
         Some(oid) if oid == catalog::current_database() => Ok(0),
         Some(oid) => Ok(oid),
-        None => Err(Failure::new("3D000", format!("database \"{name}\" does not exist"))),
+        None => {
+            Err(Failure::new(sqlstate::INVALID_CATALOG_NAME, format!("database \"{name}\" does not exist")))
+        }
     }
 }
 
@@ -144,11 +149,17 @@ pub fn payload(what: &str, value: &serde_json::Value) -> Result<Vec<u8>, Failure
     }
     const MAX_DEPTH: usize = 64;
     if depth(value) > MAX_DEPTH {
-        return Err(Failure::new("54001", format!("{what} is nested more than {MAX_DEPTH} levels deep")));
+        return Err(Failure::new(
+            sqlstate::STATEMENT_TOO_COMPLEX,
+            format!("{what} is nested more than {MAX_DEPTH} levels deep"),
+        ));
     }
     let bytes = super::encode(value);
     if bytes.len() > settings::max_result_bytes() {
-        return Err(Failure::new("54000", format!("{what} is larger than outlast.max_result_size")));
+        return Err(Failure::new(
+            sqlstate::PROGRAM_LIMIT_EXCEEDED,
+            format!("{what} is larger than outlast.max_result_size"),
+        ));
     }
     Ok(bytes)
 }
@@ -180,23 +191,30 @@ fn vars() -> Option<Table> {
 /// Why `role` can't run SQL steps in `database`, if it can't. Connecting to find out would be FATAL.
 pub fn admit(role: Oid, database: Oid) -> Result<(), Failure> {
     let Some(role) = catalog::role(role) else {
-        return Err(Failure::new("42704", "the role that submitted the workflow does not exist"));
+        return Err(Failure::new(
+            sqlstate::UNDEFINED_OBJECT,
+            "the role that submitted the workflow does not exist",
+        ));
     };
     if !role.can_login {
-        return Err(Failure::new("28000", format!("role \"{}\" does not have LOGIN privilege", role.name))
-            .with_detail("Steps run in a session of the role that submits them.")
-            .with_hint("Submit the work from a SECURITY DEFINER function owned by a role with LOGIN."));
+        return Err(Failure::new(
+            sqlstate::INVALID_AUTHORIZATION_SPECIFICATION,
+            format!("role \"{}\" does not have LOGIN privilege", role.name),
+        )
+        .with_detail("Steps run in a session of the role that submits them.")
+        .with_hint("Submit the work from a SECURITY DEFINER function owned by a role with LOGIN."));
     }
     if role.is_superuser && !settings::superusers_may_start() {
-        return Err(Failure::new("42501", "superuser instances are disabled")
+        return Err(Failure::new(sqlstate::INSUFFICIENT_PRIVILEGE, "superuser instances are disabled")
             .with_hint("Submit the work as another role, or turn enable_superuser_instances on."));
     }
     match catalog::database(database) {
-        None => Err(Failure::new("3D000", "the workflow's database does not exist")),
+        None => Err(Failure::new(sqlstate::INVALID_CATALOG_NAME, "the workflow's database does not exist")),
         Some(_) if role.is_superuser || catalog::may_connect(role.oid, database) => Ok(()),
-        Some(entry) => {
-            Err(Failure::new("42501", format!("permission denied for database \"{}\"", entry.name))
-                .with_detail(format!("Role \"{}\" does not have CONNECT privilege.", role.name)))
-        }
+        Some(entry) => Err(Failure::new(
+            sqlstate::INSUFFICIENT_PRIVILEGE,
+            format!("permission denied for database \"{}\"", entry.name),
+        )
+        .with_detail(format!("Role \"{}\" does not have CONNECT privilege.", role.name))),
     }
 }

@@ -20,7 +20,7 @@ use std::cell::Cell;
 use std::ffi::CStr;
 use std::marker::PhantomData;
 
-use outlast_engine::Failure;
+use outlast_engine::{Failure, sqlstate};
 use outlast_roster::{Position, Time};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -30,7 +30,7 @@ use crate::pg::table::{Row, Scan, Table};
 use crate::pg::xact::{self, Durability};
 use crate::pg::{self, Oid, Timestamp, ToDatum, catalog, lock, shmem, spi};
 
-const STALE: &str = "55OL0";
+const STALE: &str = sqlstate::STALE_EPOCH;
 
 /// One installation of the extension in this database: the extension's OID.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,7 +88,10 @@ impl Store {
     pub fn open() -> Result<Store, Failure> {
         shmem::require()?;
         Store::find().ok_or_else(|| {
-            Failure::new("55000", "extension \"pg_outlast\" is not installed in this database")
+            Failure::new(
+                sqlstate::OBJECT_NOT_IN_PREREQUISITE_STATE,
+                "extension \"pg_outlast\" is not installed in this database",
+            )
         })
     }
 
@@ -225,11 +228,13 @@ impl Queue<'_> {
 }
 
 pub fn encode(value: &impl Serialize) -> Vec<u8> {
-    serde_json::to_vec(value)
-        .unwrap_or_else(|error| pg::raise(Failure::new("XX000", format!("could not encode state: {error}"))))
+    serde_json::to_vec(value).unwrap_or_else(|error| {
+        pg::raise(Failure::new(sqlstate::INTERNAL_ERROR, format!("could not encode state: {error}")))
+    })
 }
 
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Failure> {
-    serde_json::from_slice(bytes)
-        .map_err(|error| Failure::new("XX001", format!("could not read stored state: {error}")))
+    serde_json::from_slice(bytes).map_err(|error| {
+        Failure::new(sqlstate::DATA_CORRUPTED, format!("could not read stored state: {error}"))
+    })
 }

@@ -2,7 +2,7 @@
 //!
 //! Both only leave a cursor that has yet to start. A worker takes it from there, once its queue lets it.
 
-use outlast_engine::{Command, Failure, Machine, State};
+use outlast_engine::{Command, Failure, Machine, State, sqlstate};
 use outlast_graph::NodeId;
 use outlast_roster::DAWN;
 
@@ -16,11 +16,15 @@ use crate::pg::lock::{self, Wait};
 use crate::pg::process;
 
 fn adopted(store: &Store, number: i64) -> Result<Snapshot, Failure> {
-    let purged = || Failure::new("42704", format!("Instance not found: {}", instance::id(number)));
+    let purged =
+        || Failure::new(sqlstate::UNDEFINED_OBJECT, format!("Instance not found: {}", instance::id(number)));
     let snapshot = Snapshot::take(store, number)?.ok_or_else(purged)?;
     if snapshot.instance.stamp != store.stamp() {
-        return Err(Failure::new("55000", "the instance comes from another installation")
-            .with_hint("Run outlast.adopt()."));
+        return Err(Failure::new(
+            sqlstate::OBJECT_NOT_IN_PREREQUISITE_STATE,
+            "the instance comes from another installation",
+        )
+        .with_hint("Run outlast.adopt()."));
     }
     Ok(snapshot)
 }
@@ -36,7 +40,10 @@ pub fn retry(store: &Store, number: i64) -> Result<(), Failure> {
     let state = ended.as_ref().map_or(Ok(State::default()), |ended| State::decode(&ended.state))?;
     machine(&instance, &Blobs { store, instance: number }).can_retry(&state)?;
     let Some(ended) = ended.filter(|ended| ending::table(store).delete(&[ended.row]) == 1) else {
-        return Err(Failure::new("55006", "another transaction is retrying or purging the instance"));
+        return Err(Failure::new(
+            sqlstate::OBJECT_IN_USE,
+            "another transaction is retrying or purging the instance",
+        ));
     };
     let target = launch::target(instance.database.as_deref())?;
     let mut cursor = Cursor::new(number, instance.owner.oid, target, Some(DAWN), process::now());
@@ -76,7 +83,7 @@ pub fn fork(store: &Store, number: i64, node: NodeId) -> Result<String, Failure>
     )?;
     lock::release_number(store.anchor(), number);
 
-    let missing = || Failure::new("XX000", "the fork has no cursor");
+    let missing = || Failure::new(sqlstate::INTERNAL_ERROR, "the fork has no cursor");
     let mut found = cursor::find(store, copy.number, true).ok_or_else(missing)?;
     let mut outcome = None;
     for command in commands {

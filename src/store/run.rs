@@ -6,6 +6,7 @@ use std::rc::Rc;
 use outlast_engine::schedule::TICK_VARIABLE;
 use outlast_engine::{
     Command, Ending, Event, Failure, HttpBody, HttpCall, Machine, Micros, Report, State, TaskId, TaskKind,
+    sqlstate,
 };
 use outlast_roster::Step;
 
@@ -217,7 +218,7 @@ impl<'a> Run<'a> {
                 owner.name,
                 function.to_string_lossy()
             );
-            return Err(Failure::new("42501", message)
+            return Err(Failure::new(sqlstate::INSUFFICIENT_PRIVILEGE, message)
                 .with_hint("Grant it with df.grant_usage(role, include_http => true)."));
         }
         delivery::enqueue_step(self.store, owner, self.instance.number, task, call)
@@ -228,7 +229,7 @@ impl<'a> Run<'a> {
         let depth = parent.parent.map_or(0, |grandparent| grandparent.depth) + 1;
         if depth > MAX_CHILD_DEPTH {
             return Err(Failure::new(
-                "54001",
+                sqlstate::STATEMENT_TOO_COMPLEX,
                 format!("child workflows are nested more than {MAX_CHILD_DEPTH} deep"),
             ));
         }
@@ -271,7 +272,7 @@ impl<'a> Run<'a> {
                 (_, Some(Fate::Aborted)) => Event::Tick,
                 (Event::Finished { task, report, .. }, Some(Fate::Unknown)) => {
                     let failure = Failure::new(
-                        "08007",
+                        sqlstate::TRANSACTION_RESOLUTION_UNKNOWN,
                         "outcome unknown: the step may or may not have committed in its database",
                     );
                     Event::Finished { task, outcome: Err(failure), report }

@@ -1,7 +1,7 @@
 //! Schedules. A tick's instance and the move to the next tick are one transaction.
 
 use outlast_engine::schedule::{self, CLOCK_CORRECTION, CatchUp, Timing};
-use outlast_engine::{Failure, Micros};
+use outlast_engine::{Failure, Micros, sqlstate};
 use outlast_roster::{Duty, MILLISECOND, NEVER, Time};
 
 use super::launch::{self, Launch, Source};
@@ -71,9 +71,10 @@ pub fn lock(store: &Store, name: &str) -> Result<Option<Schedule>, Failure> {
         SELECT *, outlast._role(stamp, owner, owner_name)::oid AS role_id FROM outlast.schedule
         WHERE name = $1 FOR UPDATE";
     match store.query(LOCK, &[&name], read).pop() {
-        Some(found) if !catalog::has_privileges_of(found.owner.oid) => {
-            Err(Failure::new("42501", format!("must be owner of schedule \"{name}\"")))
-        }
+        Some(found) if !catalog::has_privileges_of(found.owner.oid) => Err(Failure::new(
+            sqlstate::INSUFFICIENT_PRIVILEGE,
+            format!("must be owner of schedule \"{name}\""),
+        )),
         found => Ok(found),
     }
 }
@@ -131,7 +132,7 @@ impl Schedule {
     pub fn start(&mut self, store: &Store, tick: Micros) -> Result<String, Failure> {
         launch::admit(self.owner.oid, catalog::current_database())?;
         if !catalog::may_use_schema(self.owner.oid, "df") {
-            return Err(Failure::new("42501", "permission denied for schema df"));
+            return Err(Failure::new(sqlstate::INSUFFICIENT_PRIVILEGE, "permission denied for schema df"));
         }
         let definition = definitions::resolve_again(store, self.owner.oid, &self.workflow, self.definition)?;
         // By owner, since another role may have left runs behind under this name.

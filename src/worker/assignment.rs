@@ -1,6 +1,6 @@
 //! Choosing an executor's next step, under the instance's lock.
 
-use outlast_engine::{Failure, Micros, TaskId};
+use outlast_engine::{Failure, Micros, TaskId, sqlstate};
 use outlast_roster::{LaneKey, MILLISECOND, Oid, Position, Ticket};
 use serde::{Deserialize, Serialize};
 
@@ -118,7 +118,7 @@ impl Claimant {
         launch::admit(self.lane.role, self.lane.target)?;
         if crashes >= settings::MAX_STEP_CRASHES.get() {
             return Err(Failure::new(
-                "57P02",
+                sqlstate::CRASH_SHUTDOWN,
                 format!("the step was running at {crashes} crashes, and is not tried again"),
             )
             .with_hint(

@@ -1,8 +1,8 @@
 //! A dispatcher: one database's timers, inbox, HTTP and housekeeping. It never runs a user's SQL, and
 //! holds no transaction while it waits.
 
-use outlast_engine::Failure;
 use outlast_engine::schedule::CLOCK_CORRECTION;
+use outlast_engine::{Failure, sqlstate};
 use outlast_roster::{DAWN, Duty, Job, NEVER, Oid, Position, SECOND, Ticket, Time};
 
 use super::Worker;
@@ -42,7 +42,7 @@ pub fn run(ticket: Ticket, database: Oid) -> Result<(), Failure> {
     agenda.merge(shmem::roster(|roster| roster.take_duties(database)));
     fault::point("dispatcher.capture");
     let Some(epoch) = super::capture_epoch()? else {
-        let gone = || Failure::new("55OL0", "the pg_outlast extension was dropped");
+        let gone = || Failure::new(sqlstate::STALE_EPOCH, "the pg_outlast extension was dropped");
         while errand::serve(database, |_| Err(gone())) {}
         shmem::roster(|roster| roster.vacate(database));
         return Ok(());
@@ -137,7 +137,11 @@ impl Dispatcher {
             (roster.take_duties(job.home()), roster.must_leave(ticket, now), roster.is_evicted(ticket))
         });
         self.agenda.merge(announced);
-        if evicted { Err(Failure::new("57P01", "the dispatcher was evicted")) } else { Ok(must_leave) }
+        if evicted {
+            Err(Failure::new(sqlstate::ADMIN_SHUTDOWN, "the dispatcher was evicted"))
+        } else {
+            Ok(must_leave)
+        }
     }
 
     /// Tells the roster how things stand, and sleeps if there is time before `next`.
@@ -182,7 +186,9 @@ impl Dispatcher {
             return false;
         }
         let run = |errand| match closed {
-            Some(outlast_roster::Reason::ReadOnly) => Err(Failure::new("25006", "the database is read-only")),
+            Some(outlast_roster::Reason::ReadOnly) => {
+                Err(Failure::new(sqlstate::READ_ONLY_SQL_TRANSACTION, "the database is read-only"))
+            }
             _ => run_errand(self.worker.epoch, errand),
         };
         if (0..ERRAND_BATCH).all(|_| errand::serve(self.worker.job.home(), run)) {
@@ -330,5 +336,5 @@ fn run_errand(own: Epoch, errand: Errand) -> Result<serde_json::Value, Failure> 
             Errand::Post(post) => serde_json::to_value(post.serve()?),
         })
     })?;
-    answer.map_err(|error| Failure::new("XX000", error.to_string()))
+    answer.map_err(|error| Failure::new(sqlstate::INTERNAL_ERROR, error.to_string()))
 }

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use outlast_engine::{Event, Failure, Micros, Report, Value};
+use outlast_engine::{Event, Failure, Micros, Report, Value, sqlstate};
 use outlast_roster::{Job, LaneKey, MILLISECOND, Position, SECOND, Ticket};
 
 use super::assignment::{Assignment, Claimant};
@@ -194,7 +194,10 @@ impl Executor {
             if interrupted {
                 return Ok(Verdict::Unwanted);
             }
-            let is_conflict = matches!(failure.sqlstate.as_str(), "40001" | "40P01");
+            let is_conflict = matches!(
+                failure.sqlstate.as_str(),
+                sqlstate::T_R_SERIALIZATION_FAILURE | sqlstate::T_R_DEADLOCK_DETECTED
+            );
             if is_conflict && attempt < CONFLICT_ATTEMPTS && !report.self_committed {
                 pause_after_conflict(attempt);
                 attempt += 1;
@@ -231,7 +234,7 @@ impl Executor {
             if session::is_outdated() {
                 self.is_outdated.set(true);
                 *stage = Stage::Unwanted;
-                return Err(Failure::new("57014", "the step needs a new session"));
+                return Err(Failure::new(sqlstate::QUERY_CANCELED, "the step needs a new session"));
             }
             let transaction = statement::transaction_number();
             process::begin_step(step.token);
@@ -259,7 +262,7 @@ impl Executor {
             };
             if matches!(verdict, Verdict::Unwanted) {
                 *stage = Stage::Unwanted;
-                return Err(Failure::new("57014", "the step is no longer wanted"));
+                return Err(Failure::new(sqlstate::QUERY_CANCELED, "the step is no longer wanted"));
             }
             fault::point("executor.commit");
             *stage = Stage::Commit;

@@ -13,7 +13,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
 use std::num::NonZeroU32;
 
-use outlast_engine::Failure;
+use outlast_engine::{Failure, sqlstate};
 use outlast_roster::{Job, Reason, Ticket, Time};
 
 use crate::pg::bgworker::{self, Login};
@@ -25,7 +25,7 @@ use crate::{fault, settings};
 
 /// A dispatcher looks at the roster at least this often, which costs no query.
 pub const LONGEST_SLEEP: Time = outlast_roster::SECOND;
-const DISK_FULL: &str = "53100";
+const DISK_FULL: &str = sqlstate::DISK_FULL;
 
 thread_local! {
     static TICKET: Cell<Option<Ticket>> = const { Cell::new(None) };
@@ -91,7 +91,7 @@ fn serve(ticket: Ticket) -> Result<(), Failure> {
         }
         Job::Executor(lane) => {
             let role = NonZeroU32::new(lane.role)
-                .ok_or_else(|| Failure::new("42704", "an executor needs a role"))?;
+                .ok_or_else(|| Failure::new(sqlstate::UNDEFINED_OBJECT, "an executor needs a role"))?;
             fault::point("executor.connect");
             bgworker::connect(Login::Role { database: lane.target, role });
             IS_EXECUTOR.set(true);

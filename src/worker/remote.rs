@@ -7,7 +7,7 @@
 
 use std::time::Duration;
 
-use outlast_engine::{Event, Failure, TaskId};
+use outlast_engine::{Event, Failure, TaskId, sqlstate};
 use outlast_roster::{DAWN, Duty, LaneKey, Oid, Position, Ticket};
 use serde::{Deserialize, Serialize};
 
@@ -91,7 +91,9 @@ impl Home for Remote {
 /// A dispatcher that was cancelled, or whose database is read-only, says nothing against the step.
 fn excuse(failure: Failure) -> Failure {
     match failure.sqlstate.as_str() {
-        "57014" | "25006" => Failure::new("08006", failure.message),
+        sqlstate::QUERY_CANCELED | sqlstate::READ_ONLY_SQL_TRANSACTION => {
+            Failure::new(sqlstate::CONNECTION_FAILURE, failure.message)
+        }
         _ => failure,
     }
 }

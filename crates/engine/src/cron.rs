@@ -5,7 +5,7 @@ use chrono_tz::Tz;
 use croner::Cron;
 use croner::parser::{CronParser, FixedTimeRule};
 
-use crate::{Failure, Micros};
+use crate::{Failure, Micros, sqlstate};
 
 const MAX_EXPRESSION_BYTES: usize = 1000;
 
@@ -22,7 +22,7 @@ pub struct Schedule {
 impl Schedule {
     pub fn parse(cron_expr: &str, time_zone: &str) -> Result<Self, Failure> {
         let invalid = |message: String| {
-            Failure::new("22023", message).with_hint(
+            Failure::new(sqlstate::INVALID_PARAMETER_VALUE, message).with_hint(
                 "Give minute, hour, day, month and weekday, such as '0 9 * * MON-FRI', or '@daily'.",
             )
         };
@@ -67,7 +67,7 @@ fn zone(name: &str) -> Result<Tz, Failure> {
     let any_case =
         || chrono_tz::TZ_VARIANTS.iter().copied().find(|zone| zone.name().eq_ignore_ascii_case(name));
     name.parse().ok().or_else(any_case).ok_or_else(|| {
-        Failure::new("22023", format!("time zone \"{name}\" not recognized"))
+        Failure::new(sqlstate::INVALID_PARAMETER_VALUE, format!("time zone \"{name}\" not recognized"))
             .with_hint("Give an IANA name, such as 'Europe/Paris'.")
     })
 }

@@ -18,6 +18,7 @@ pub use machine::{
     Command, Context, Ending, Event, Machine, Record, RecordOutcome, Report, State, Storage, TaskId,
     TaskKind, view,
 };
+pub use outlast_graph::sqlstate;
 pub use rows::{Column, ColumnKind, Rows};
 pub use value::Value;
 

@@ -1,6 +1,6 @@
 //! Which of a schedule's ticks to start, given the next that is owed and the time.
 
-use crate::{Failure, Micros, cron};
+use crate::{Failure, Micros, cron, sqlstate};
 
 const SECOND: Micros = 1_000_000;
 /// A tick that is found this late still counts as on time, so that a restart doesn't cost a nightly job.
@@ -38,7 +38,7 @@ impl CatchUp {
             "none" => Ok(Self::None),
             "last" => Ok(Self::Last),
             "all" => Ok(Self::All),
-            _ => Err(Failure::new("22023", format!("invalid catch_up \"{text}\""))
+            _ => Err(Failure::new(sqlstate::INVALID_PARAMETER_VALUE, format!("invalid catch_up \"{text}\""))
                 .with_hint("Use 'none', 'last' or 'all'.")),
         }
     }
@@ -61,7 +61,10 @@ impl Timing {
 
     pub fn every(period: Micros) -> Result<Self, Failure> {
         if !PERIODS.contains(&period) {
-            return Err(Failure::new("22023", "a schedule's interval must be between 100 ms and 366 days"));
+            return Err(Failure::new(
+                sqlstate::INVALID_PARAMETER_VALUE,
+                "a schedule's interval must be between 100 ms and 366 days",
+            ));
         }
         Ok(Self::Every(period))
     }

@@ -1,5 +1,6 @@
 //! Why a graph cannot be built or read.
 
+use crate::sqlstate;
 /// A fault in a graph or in a builder's argument. Callers match on the wording.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum GraphError {
@@ -28,9 +29,9 @@ pub enum GraphError {
 impl GraphError {
     pub fn sqlstate(&self) -> &'static str {
         match self {
-            Self::Incomplete { .. } => "23514",
-            Self::Limit { .. } => "54000",
-            _ => "22023",
+            Self::Incomplete { .. } => sqlstate::CHECK_VIOLATION,
+            Self::Limit { .. } => sqlstate::PROGRAM_LIMIT_EXCEEDED,
+            _ => sqlstate::INVALID_PARAMETER_VALUE,
         }
     }
 

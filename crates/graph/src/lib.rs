@@ -8,6 +8,7 @@ mod explain;
 mod graph;
 mod node;
 mod parse;
+pub mod sqlstate;
 mod status;
 mod syntax;
 

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use outlast_engine::Failure;
+use outlast_engine::{Failure, sqlstate};
 use outlast_roster::{DAWN, Duty, Job};
 
 use super::Caller;
@@ -89,9 +89,12 @@ fn obstacle() -> Option<String> {
 fn net_check_worker_is_up(call: &Call) -> Result<Reply, Failure> {
     shmem::require()?;
     match obstacle() {
-        Some(why) => Err(Failure::new("55000", "the pg_outlast background worker is not up")
-            .with_detail(why)
-            .with_hint("See outlast.health().")),
+        Some(why) => Err(Failure::new(
+            sqlstate::OBJECT_NOT_IN_PREREQUISITE_STATE,
+            "the pg_outlast background worker is not up",
+        )
+        .with_detail(why)
+        .with_hint("See outlast.health().")),
         None => call.void(),
     }
 }

@@ -8,15 +8,15 @@ mod wait;
 
 use std::ffi::CStr;
 
-use outlast_engine::Failure;
+use outlast_engine::{Failure, sqlstate};
 
 use crate::pg::table::Table;
 use crate::pg::{Oid, catalog};
 use crate::store::Store;
 
 fn table(name: &'static CStr) -> Result<Table, Failure> {
-    let schema =
-        catalog::schema("net").ok_or_else(|| Failure::new("3F000", "schema \"net\" does not exist"))?;
+    let schema = catalog::schema("net")
+        .ok_or_else(|| Failure::new(sqlstate::INVALID_SCHEMA_NAME, "schema \"net\" does not exist"))?;
     Ok(Table { schema, name })
 }
 
@@ -40,5 +40,5 @@ impl Caller {
 }
 
 fn bad_argument(message: impl Into<String>) -> Failure {
-    Failure::new("22023", message)
+    Failure::new(sqlstate::INVALID_PARAMETER_VALUE, message)
 }

@@ -1,6 +1,6 @@
 //! The functions that make a request.
 
-use outlast_engine::Failure;
+use outlast_engine::{Failure, sqlstate};
 use outlast_http::url::{self, Target};
 use outlast_http::{Invalid, MAX_HEADER_BYTES, check_headers, check_method, find_header, text};
 use outlast_roster::Duty;
@@ -137,7 +137,7 @@ fn submit(call: &Call, draft: Draft, extras: Option<usize>) -> Result<Reply, Fai
     let owner = Owner::current()?;
     let Some(text) = &draft.url else {
         return Err(Failure::new(
-            "23502",
+            sqlstate::NOT_NULL_VIOLATION,
             "null value in column \"url\" of relation \"http_request_queue\" violates not-null constraint",
         ));
     };

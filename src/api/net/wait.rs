@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 use std::time::{Duration, Instant};
 
-use outlast_engine::Failure;
+use outlast_engine::{Failure, sqlstate};
 use outlast_roster::Oid;
 
 use super::{Caller, table};
@@ -41,7 +41,7 @@ fn is_pending(id: i64, patient: bool) -> Result<bool, Failure> {
     };
     match peek(QUEUE, id, |row| (is_live(row), row.is_uncommitted()))? {
         Some((_, true)) if patient => Err(Failure::new(
-            "55000",
+            sqlstate::OBJECT_NOT_IN_PREREQUISITE_STATE,
             format!("cannot wait for request {id} in the transaction that made it"),
         )
         .with_hint("Commit first: nothing is sent until then.")),

@@ -7,7 +7,7 @@ mod admitter;
 mod line;
 mod rate;
 
-use outlast_engine::{Failure, Micros};
+use outlast_engine::{Failure, Micros, sqlstate};
 use outlast_roster::Duty;
 use serde::{Deserialize, Serialize};
 
@@ -59,7 +59,7 @@ fn limits(store: &Store, queue: &str) -> Limits {
 
 pub fn require(store: &Store, queue: &str) -> Result<(), Failure> {
     stored_limits(store, queue).map(drop).ok_or_else(|| {
-        Failure::new("42704", format!("queue \"{queue}\" does not exist"))
+        Failure::new(sqlstate::UNDEFINED_OBJECT, format!("queue \"{queue}\" does not exist"))
             .with_hint("Create it with df.create_queue.")
     })
 }

@@ -7,7 +7,7 @@ use super::protocol::Report;
 use super::run::Run;
 use super::thread::{At, Data, Exit, Fault, Role, Stop, Thread, ThreadId};
 use super::undo_log::{Scope, Why};
-use crate::{Failure, Value};
+use crate::{Failure, Value, sqlstate};
 
 impl Run<'_> {
     pub fn start_branches(&mut self, id: ThreadId, node: NodeId) {
@@ -146,7 +146,8 @@ impl Run<'_> {
         let scope = Scope::Part { node: *root, path: path.clone(), mark: kid };
         let is_loop = matches!(self.kind(*root), Kind::Loop { .. });
         if is_loop && !frames.is_empty() && *stop == Some(Stop::Halted) {
-            let failure = Failure::new("57014", format!("Loop cancelled: {reason}")).at(*root);
+            let failure =
+                Failure::new(sqlstate::QUERY_CANCELED, format!("Loop cancelled: {reason}")).at(*root);
             self.record_failure(self.frame_place(kid, 0), &failure, Report::default());
         }
         self.unwind(kid, 0);

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::Failure;
+use crate::{Failure, sqlstate};
 
 pub fn encode(value: &impl Serialize) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(256);
@@ -21,7 +21,7 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Failure> {
 }
 
 pub fn damaged() -> Failure {
-    Failure::new("XX001", "the stored state of the workflow instance is damaged")
+    Failure::new(sqlstate::DATA_CORRUPTED, "the stored state of the workflow instance is damaged")
 }
 
 pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {

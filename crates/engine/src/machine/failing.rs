@@ -8,7 +8,7 @@ use super::run::{Place, Run};
 use super::thread::{At, Data, Exit, Fault, Role, Stop, Task, ThreadId};
 use super::undo_log::{Scope, Why};
 use super::{backoff, keys, waits};
-use crate::{Failure, Value};
+use crate::{Failure, Value, sqlstate};
 
 /// Of a failure's message, detail and hint, which every enclosing node's record repeats.
 const MAX_TEXT_BYTES: usize = 16 << 10;
@@ -53,7 +53,10 @@ impl Run<'_> {
             }
         });
         let Some((depth, node, after)) = expired else { return self.stop(id, Stop::Halted) };
-        let failure = Failure::new("57014", format!("Step timed out after {}s", waits::seconds(after)));
+        let failure = Failure::new(
+            sqlstate::QUERY_CANCELED,
+            format!("Step timed out after {}s", waits::seconds(after)),
+        );
         self.raise_from(id, depth + 1, failure.at(node), Some(node));
     }
 

@@ -7,7 +7,7 @@ use super::protocol::Report;
 use super::run::{Place, Run};
 use super::thread::{At, Attempts, Data, Exit, Frame, Pass, ThreadId, Undoable, Wait};
 use crate::template::Scope;
-use crate::{Failure, Micros, Value};
+use crate::{Failure, Micros, Value, sqlstate};
 
 /// The least time from the start of one pass to the start of the next, unless a loop is making progress.
 const PASS_INTERVAL: Micros = 1_000_000;
@@ -60,11 +60,19 @@ impl Run<'_> {
 
     fn has_rows(&self, id: ThreadId, name: &str) -> Result<bool, Failure> {
         let Some(result) = self.visible(id).result(name) else {
-            return Err(Failure::new("42704", format!("df.if_rows: result '{name}' not found"))
-                .with_hint("Name an earlier step with |=>."));
+            return Err(Failure::new(
+                sqlstate::UNDEFINED_OBJECT,
+                format!("df.if_rows: result '{name}' not found"),
+            )
+            .with_hint("Name an earlier step with |=>."));
         };
         let rows = result.row_count();
-        let not_sql = || Failure::new("42804", format!("df.if_rows: result '{name}' is not a SQL result"));
+        let not_sql = || {
+            Failure::new(
+                sqlstate::DATATYPE_MISMATCH,
+                format!("df.if_rows: result '{name}' is not a SQL result"),
+            )
+        };
         rows.map(|rows| rows > 0).ok_or_else(not_sql)
     }
 

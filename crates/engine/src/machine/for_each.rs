@@ -9,7 +9,7 @@ use super::heap::{Blob, Datum, INLINE_BYTES, Key};
 use super::run::Run;
 use super::thread::{At, Batch, Data, Exit, Names, Role, Thread, ThreadId};
 use crate::value::json_rows;
-use crate::{Failure, Rows, Value, template};
+use crate::{Failure, Rows, Value, sqlstate, template};
 
 /// Each event costs time in proportion to the instance's threads, so no `concurrency` takes it past this many.
 const MAX_THREADS: usize = 1024;
@@ -26,7 +26,7 @@ impl Run<'_> {
         let source = template::lookup(&each.source, &self.visible(id))?;
         let Some(total) = item_count(&source) else {
             let message = format!("df.for_each: '{}' is neither rows nor a JSON array", each.source);
-            return Err(Failure::new("42804", message));
+            return Err(Failure::new(sqlstate::DATATYPE_MISMATCH, message));
         };
         let per_chunk = (CHUNK_BYTES * total / source.size().max(1)).clamp(1, MAX_CHUNK_ITEMS);
         let items = (0..total).step_by(per_chunk).rev().fold(None, |next: Option<Key>, start| {

@@ -13,7 +13,7 @@ use super::run::Run;
 use super::state::State;
 use super::thread::{At, Data, Exit, MAIN, Stop, Thread, ThreadId};
 use super::undo_log::{self, Status};
-use crate::{Failure, Value};
+use crate::{Failure, Value, sqlstate};
 
 pub struct Source<'a> {
     pub state: &'a State,
@@ -73,10 +73,12 @@ impl Source<'_> {
 
     /// Where the fork really starts, and in which passes.
     fn target(&self, graph: &Graph, node: NodeId) -> Result<(NodeId, Vec<u64>), Failure> {
-        let refuse =
-            |why: &str| Failure::new("55000", format!("cannot fork at node {node}")).with_detail(why);
+        let refuse = |why: &str| {
+            Failure::new(sqlstate::OBJECT_NOT_IN_PREREQUISITE_STATE, format!("cannot fork at node {node}"))
+                .with_detail(why)
+        };
         if graph.get(node).is_none() {
-            return Err(Failure::new("42704", format!("the instance has no node {node}")));
+            return Err(Failure::new(sqlstate::UNDEFINED_OBJECT, format!("the instance has no node {node}")));
         }
         if self.state.is_undoing() {
             return Err(refuse("The instance's undos are still running."));

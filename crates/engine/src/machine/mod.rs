@@ -40,7 +40,7 @@ pub use self::protocol::{Command, Context, Ending, Event, Report, Storage, TaskI
 pub use self::record::{Record, RecordOutcome};
 use self::run::Run;
 pub use self::state::State;
-use crate::{Failure, Micros, template};
+use crate::{Failure, Micros, sqlstate, template};
 
 /// One instance's fixed parts.
 #[derive(Clone, Copy)]
@@ -65,7 +65,10 @@ impl Machine<'_> {
     ) -> Result<String, Failure> {
         let found = state.find_task(task).and_then(|(id, task)| Some((id, &self.graph.get(task.node)?.kind)));
         let Some((thread, Kind::Sql { query })) = found else {
-            return Err(Failure::new("55000", "the SQL step is no longer waiting to run"));
+            return Err(Failure::new(
+                sqlstate::OBJECT_NOT_IN_PREREQUISITE_STATE,
+                "the SQL step is no longer waiting to run",
+            ));
         };
         let heap = Heap::new(self.storage, state.last_id);
         let scope =

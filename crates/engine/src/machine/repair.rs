@@ -8,7 +8,7 @@ use super::run::Run;
 use super::state::{Phase, State};
 use super::thread::{At, Data, MAIN, Names, Role, Stop, Thread, ThreadId};
 use super::undo_log::{self, Entry, Scope, Status, Why};
-use crate::Failure;
+use crate::{Failure, sqlstate};
 
 pub fn check(state: &State) -> Result<(), Failure> {
     let has_failed = state.threads.get(&MAIN).is_some_and(|main| main.fault().is_some());
@@ -20,7 +20,7 @@ pub fn check(state: &State) -> Result<(), Failure> {
         Phase::Unwinding => "Its undos are still running.",
         Phase::New | Phase::Redoing | Phase::Running => "It has not ended.",
     };
-    Err(Failure::new("55000", "the instance has no failed step to retry")
+    Err(Failure::new(sqlstate::OBJECT_NOT_IN_PREREQUISITE_STATE, "the instance has no failed step to retry")
         .with_detail(why_not)
         .with_hint("df.fork starts a new instance from a step of this one."))
 }

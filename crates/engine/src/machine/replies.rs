@@ -7,7 +7,7 @@ use super::codec::clip;
 use super::plan::Facts;
 use super::protocol::TaskKind;
 use super::thread::Task;
-use crate::{Failure, HttpFailure, Value};
+use crate::{Failure, HttpFailure, Value, sqlstate};
 
 /// How much of a reply's body a failure's message quotes, and how much `$error.body` keeps.
 const QUOTED_BYTES: usize = 512;
@@ -26,7 +26,7 @@ pub fn judge(graph: &Graph, facts: Facts, task: Task, value: &Value) -> Result<(
     let refuse = |failure, origin| Err(Box::new(Refusal { failure, origin }));
     if task.kind == TaskKind::Child && nests_deeper_than(reply, MAX_CHILD_RESULT_DEPTH) {
         let message = format!("the child's result nests more than {MAX_CHILD_RESULT_DEPTH} levels deep");
-        return refuse(Failure::new("54001", message), None);
+        return refuse(Failure::new(sqlstate::STATEMENT_TOO_COMPLEX, message), None);
     }
     let status = reply["status"].as_u64().and_then(|status| u16::try_from(status).ok());
     let Some(status) = status.filter(|_| reply["ok"].is_boolean()) else { return Ok(()) };
@@ -44,7 +44,7 @@ pub fn judge(graph: &Graph, facts: Facts, task: Task, value: &Value) -> Result<(
     let message = format!("HTTP request returned {status}{separator}{}", clip(body, QUOTED_BYTES));
     let failure = Failure {
         detail: expected.map(|statuses| format!("The expected statuses are {statuses}.")),
-        ..Failure::new("38000", message).with_http(HttpFailure {
+        ..Failure::new(sqlstate::EXTERNAL_ROUTINE_EXCEPTION, message).with_http(HttpFailure {
             status,
             body: clip(body, KEPT_BYTES).to_owned(),
             retry_after: reply["headers"]["retry-after"].as_str().map(str::to_owned),

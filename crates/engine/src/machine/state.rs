@@ -10,7 +10,7 @@ use super::heap::Key;
 use super::protocol::{TaskId, TaskKind};
 use super::thread::{At, Frame, Role, Task, Thread, ThreadId};
 use super::undo_log::UndoLog;
-use crate::{Failure, Micros};
+use crate::{Failure, Micros, sqlstate};
 
 /// The newest encoding that this release reads.
 const VERSION: u32 = 0;
@@ -76,8 +76,11 @@ impl State {
     pub fn decode(bytes: &[u8]) -> Result<Self, Failure> {
         let state: Self = codec::decode(bytes)?;
         if state.version > VERSION {
-            return Err(Failure::new("0A000", "the workflow instance was stored by a newer release")
-                .with_hint("Install that release of pg_outlast again."));
+            return Err(Failure::new(
+                sqlstate::FEATURE_NOT_SUPPORTED,
+                "the workflow instance was stored by a newer release",
+            )
+            .with_hint("Install that release of pg_outlast again."));
         }
         if state.is_linked() { Ok(state) } else { Err(codec::damaged()) }
     }

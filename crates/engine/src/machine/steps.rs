@@ -9,7 +9,7 @@ use super::thread::{At, Data, Exit, Task, ThreadId};
 use super::{keys, replies};
 use crate::cron::Schedule;
 use crate::value::json_size;
-use crate::{Failure, HttpBody, HttpCall, Value, template};
+use crate::{Failure, HttpBody, HttpCall, Value, sqlstate, template};
 
 impl Run<'_> {
     pub fn start_step(&mut self, id: ThreadId, node: NodeId) -> Result<(), Failure> {
@@ -35,7 +35,12 @@ impl Run<'_> {
             Kind::Sleep(Sleep::For(micros)) => self.start_wait(id, node, Some(now.saturating_add(*micros))),
             Kind::Sleep(Sleep::Until(instant)) => self.start_wait(id, node, Some(*instant)),
             Kind::WaitSchedule { cron } => {
-                let never = || Failure::new("22023", format!("No upcoming schedule found for '{cron}'"));
+                let never = || {
+                    Failure::new(
+                        sqlstate::INVALID_PARAMETER_VALUE,
+                        format!("No upcoming schedule found for '{cron}'"),
+                    )
+                };
                 let next = Schedule::parse(cron, "UTC")?.next_after(now).ok_or_else(never)?;
                 self.start_wait(id, node, Some(next));
             }
@@ -45,7 +50,10 @@ impl Run<'_> {
             }
             Kind::Break { value } => self.start_break(id, node, value.as_deref())?,
             Kind::Fail { message } => {
-                return Err(Failure::new("P0001", template::text(message, &self.visible(id))?));
+                return Err(Failure::new(
+                    sqlstate::RAISE_EXCEPTION,
+                    template::text(message, &self.visible(id))?,
+                ));
             }
             _ => self.heap.set_damaged(),
         }
@@ -60,7 +68,10 @@ impl Run<'_> {
 
     fn start_break(&mut self, id: ThreadId, node: NodeId, value: Option<&str>) -> Result<(), Failure> {
         if !self.plan.facts(node).in_loop {
-            return Err(Failure::new("2F000", "df.break() was called outside of a loop"));
+            return Err(Failure::new(
+                sqlstate::SQL_ROUTINE_EXCEPTION,
+                "df.break() was called outside of a loop",
+            ));
         }
         let value = Value::Json(
             value.map_or(Ok(Json::Null), |text| template::json_or_text(text, &self.visible(id)))?,
@@ -130,8 +141,11 @@ impl Run<'_> {
         if bytes <= limit {
             return Ok(());
         }
-        Err(Failure::new("54000", format!("{what} would exceed the result size limit of {limit} bytes"))
-            .with_hint("Have the steps return less, or give df.for_each keep_results => false."))
+        Err(Failure::new(
+            sqlstate::PROGRAM_LIMIT_EXCEEDED,
+            format!("{what} would exceed the result size limit of {limit} bytes"),
+        )
+        .with_hint("Have the steps return less, or give df.for_each keep_results => false."))
     }
 }
 

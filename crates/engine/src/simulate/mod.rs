@@ -14,7 +14,7 @@ use serde_json::Value as Json;
 use self::memory::Memory;
 use self::script::{Mocks, Signal};
 use crate::{
-    Command, Context, Ending, Event, Failure, Machine, Micros, Record, Report, State, TaskId, Value,
+    Command, Context, Ending, Event, Failure, Machine, Micros, Record, Report, State, TaskId, Value, sqlstate,
 };
 
 /// Past these, a workflow is taken to be endless or too big to test in one statement.
@@ -76,8 +76,11 @@ pub fn run(
 }
 
 fn too_long(limit: &str) -> Failure {
-    Failure::new("54000", format!("df.test stopped: the workflow had not ended after {limit}"))
-        .with_hint("To test an endless loop, race it against df.sleep_for().")
+    Failure::new(
+        sqlstate::PROGRAM_LIMIT_EXCEEDED,
+        format!("df.test stopped: the workflow had not ended after {limit}"),
+    )
+    .with_hint("To test an endless loop, race it against df.sleep_for().")
 }
 
 /// The instance of the tested graph. Its descendants follow.
@@ -263,7 +266,7 @@ impl World<'_> {
         let outcome = match ending {
             Ending::Completed(value) => Ok(value),
             Ending::Failed(failure) => Err(failure),
-            Ending::Cancelled { reason } => Err(Failure::new("57014", reason)),
+            Ending::Cancelled { reason } => Err(Failure::new(sqlstate::QUERY_CANCELED, reason)),
         };
         let report = Report { child: Some(instance.context.instance_id.clone()), ..Report::default() };
         self.send(0, parent, Event::Finished { task, outcome, report });

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value as Json};
 
-use crate::{Failure, HttpCall, Micros, Report, Value, http_value};
+use crate::{Failure, HttpCall, Micros, Report, Value, http_value, sqlstate};
 
 const REPLY_KEYS: [&str; 6] = ["status", "body", "headers", "delay", "error", "sent"];
 
@@ -57,17 +57,23 @@ impl Mocks {
                 && matches_pattern(&mock.url, &call.url)
         };
         let Some(mock) = self.0.iter_mut().find(fits) else {
-            return Err(Failure::new("22023", format!("no mock matches {} {}", call.method, call.url))
-                .with_hint("df.test sends no requests. Add this one to its mocks."));
+            return Err(Failure::new(
+                sqlstate::INVALID_PARAMETER_VALUE,
+                format!("no mock matches {} {}", call.method, call.url),
+            )
+            .with_hint("df.test sends no requests. Add this one to its mocks."));
         };
         let reply = &mock.replies[mock.used.min(mock.replies.len() - 1)];
         mock.used += 1;
         let limit = i64::from(call.timeout_seconds) * 1_000_000;
         let outcome = match &reply.error {
-            _ if reply.delay > limit => {
-                Err(Failure::new("57014", format!("HTTP timeout after {}s", call.timeout_seconds)))
+            _ if reply.delay > limit => Err(Failure::new(
+                sqlstate::QUERY_CANCELED,
+                format!("HTTP timeout after {}s", call.timeout_seconds),
+            )),
+            Some(error) => {
+                Err(Failure::new(sqlstate::CONNECTION_FAILURE, format!("HTTP connection failed: {error}")))
             }
-            Some(error) => Err(Failure::new("08006", format!("HTTP connection failed: {error}"))),
             None => {
                 let millis = reply.delay.unsigned_abs() / 1000;
                 Ok(http_value(reply.status, &reply.headers, reply.body.as_bytes(), millis))
@@ -160,7 +166,7 @@ fn signal(json: &Json) -> Result<Signal, String> {
 }
 
 fn invalid(what: &str, why: String, example: &str) -> Failure {
-    Failure::new("22023", format!("invalid {what} for df.test"))
+    Failure::new(sqlstate::INVALID_PARAMETER_VALUE, format!("invalid {what} for df.test"))
         .with_detail(why)
         .with_hint(format!("For example: {example}"))
 }

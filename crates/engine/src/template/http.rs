@@ -7,7 +7,7 @@ use outlast_graph::{Http, HttpPayload, PartTemplate};
 use super::resolve::Resolver;
 use super::{Scope, check_size, json, reference, text, url};
 use crate::http::media_type;
-use crate::{Failure, HttpBody, HttpCall, Part};
+use crate::{Failure, HttpBody, HttpCall, Part, sqlstate};
 
 pub fn http(node: &Http, scope: &dyn Scope, idempotency_key: String) -> Result<HttpCall, Failure> {
     let resolver = Resolver::new(scope);
@@ -39,7 +39,7 @@ fn headers(node: &Http, resolver: &Resolver) -> Result<Vec<(String, String)>, Fa
             // A whole "Name: secret" line may have been given as the name.
             let start: String = name.bytes().take_while(|byte| is_token(*byte)).map(char::from).collect();
             return Err(Failure::new(
-                "22023",
+                sqlstate::INVALID_PARAMETER_VALUE,
                 format!("the HTTP header name beginning \"{start}\" is invalid"),
             ));
         }
@@ -53,8 +53,11 @@ fn headers(node: &Http, resolver: &Resolver) -> Result<Vec<(String, String)>, Fa
 
 fn check_one_line(value: &str, what: impl Fn() -> String) -> Result<(), Failure> {
     if value.contains(['\r', '\n', '\0']) {
-        return Err(Failure::new("22023", format!("{} contains a CR, LF or NUL character", what()))
-            .with_hint("A token read from a file often ends in a newline: trim it."));
+        return Err(Failure::new(
+            sqlstate::INVALID_PARAMETER_VALUE,
+            format!("{} contains a CR, LF or NUL character", what()),
+        )
+        .with_hint("A token read from a file often ends in a newline: trim it."));
     }
     Ok(())
 }
@@ -95,14 +98,14 @@ fn part_data(part: &PartTemplate, resolver: &Resolver) -> Result<Vec<u8>, Failur
     let template = part.data_b64.trim();
     if template.contains(['$', '{']) && !reference::is_sole(template) {
         let message = format!("data_b64 of part '{}' must be base64 or one whole-value reference", part.name);
-        return Err(Failure::new("22023", message));
+        return Err(Failure::new(sqlstate::INVALID_PARAMETER_VALUE, message));
     }
     let hit = resolver.hit(template)?;
     let mut encoded =
         hit.as_ref().map_or(template.into(), |hit| text::content(&hit.datum)).into_owned().into_bytes();
     encoded.retain(|byte| !byte.is_ascii_whitespace());
     STANDARD.decode(encoded).map_err(|_| {
-        Failure::new("22023", format!("Invalid base64 in part '{}'", part.name))
+        Failure::new(sqlstate::INVALID_PARAMETER_VALUE, format!("Invalid base64 in part '{}'", part.name))
             .with_hint("Produce it with encode(data, 'base64').")
     })
 }

@@ -22,7 +22,7 @@ pub(crate) use self::reference::{Mention, Reference};
 use self::resolve::Resolver;
 pub(crate) use self::sql::{mentions as sql_mentions, placeholder as placeholder_sql};
 use crate::value::parse_json;
-use crate::{Failure, Value};
+use crate::{Failure, Value, sqlstate};
 
 /// How long a statement, URL, header or body may be after substitution, in bytes.
 pub const MAX_RENDERED_BYTES: usize = 64 << 20;
@@ -50,9 +50,12 @@ pub fn sql(text: &str, scope: &dyn Scope, standard_conforming_strings: bool) -> 
 /// A JSON template, such as the input of `df.call`.
 pub fn json(text: &str, scope: &dyn Scope) -> Result<Json, Failure> {
     crate::json::parse(&json::render(text, &Resolver::new(scope))?).map_err(|error| {
-        Failure::new("22P02", "the template is not valid JSON after substitution")
-            .with_detail(format!("The fault is at line {}, column {}.", error.line(), error.column()))
-            .with_hint("Check that every $name in it is bound before this step.")
+        Failure::new(
+            sqlstate::INVALID_TEXT_REPRESENTATION,
+            "the template is not valid JSON after substitution",
+        )
+        .with_detail(format!("The fault is at line {}, column {}.", error.line(), error.column()))
+        .with_hint("Check that every $name in it is bound before this step.")
     })
 }
 
@@ -73,7 +76,7 @@ pub fn json_or_text(template: &str, scope: &dyn Scope) -> Result<Json, Failure> 
 /// The value at a path such as `a.b.0`. Text that holds a JSON array or object gives that JSON.
 pub fn lookup(path: &str, scope: &dyn Scope) -> Result<Rc<Value>, Failure> {
     let source = format!("${}", path.strip_prefix('$').unwrap_or(path));
-    let not_found = || Failure::new("42704", format!("result {source} not found"));
+    let not_found = || Failure::new(sqlstate::UNDEFINED_OBJECT, format!("result {source} not found"));
     let reference = Reference::at(&source).filter(|found| found.text == source).ok_or_else(not_found)?;
     if reference.path.is_empty() {
         return scope.result(reference.name).ok_or_else(not_found);
@@ -129,14 +132,20 @@ fn check_size(bytes: usize) -> Result<(), Failure> {
     if bytes <= MAX_RENDERED_BYTES {
         return Ok(());
     }
-    Err(Failure::new("54000", format!("the text exceeds {MAX_RENDERED_BYTES} bytes after substitution"))
-        .with_hint("Keep large values in a table and pass their keys between steps."))
+    Err(Failure::new(
+        sqlstate::PROGRAM_LIMIT_EXCEEDED,
+        format!("the text exceeds {MAX_RENDERED_BYTES} bytes after substitution"),
+    )
+    .with_hint("Keep large values in a table and pass their keys between steps."))
 }
 
 fn check_no_nul(text: &str) -> Result<(), Failure> {
     if text.contains('\0') {
-        return Err(Failure::new("22021", "a substituted value contains a NUL character")
-            .with_detail("PostgreSQL cannot hold that character in text."));
+        return Err(Failure::new(
+            sqlstate::CHARACTER_NOT_IN_REPERTOIRE,
+            "a substituted value contains a NUL character",
+        )
+        .with_detail("PostgreSQL cannot hold that character in text."));
     }
     Ok(())
 }

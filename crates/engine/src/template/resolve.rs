@@ -10,7 +10,7 @@ use serde_json::Value as Json;
 use super::Scope;
 use super::reference::{Reference, variable_at};
 use crate::value::{first_cell, json_rows, parse_json};
-use crate::{Column, ColumnKind, Failure, Rows, Value};
+use crate::{Column, ColumnKind, Failure, Rows, Value, sqlstate};
 
 /// A value on its way into a template.
 pub enum Datum {
@@ -207,8 +207,11 @@ fn table(value: Rc<Value>, reference: &Reference) -> Result<Datum, Failure> {
         return Ok(Datum::Table(value));
     }
     let name = prefix(reference, reference.path.len());
-    Err(Failure::new("42809", format!("{name} is not a SQL result, so .* cannot expand it"))
-        .with_hint(format!("For a JSON array, use jsonb_array_elements({name}).")))
+    Err(Failure::new(
+        sqlstate::WRONG_OBJECT_TYPE,
+        format!("{name} is not a SQL result, so .* cannot expand it"),
+    )
+    .with_hint(format!("For a JSON array, use jsonb_array_elements({name}).")))
 }
 
 /// The JSON object or array that the text holds.
@@ -219,10 +222,12 @@ pub fn parse_container(text: &str) -> Option<Json> {
 impl Miss {
     fn failure(&self, reference: &Reference) -> Failure {
         let failure = match *self {
-            Self::NoRows => Failure::new("P0002", format!("${} has no rows", reference.name)),
-            Self::Null => Failure::new("22004", format!("{} is NULL", reference.text)),
+            Self::NoRows => Failure::new(sqlstate::NO_DATA_FOUND, format!("${} has no rows", reference.name)),
+            Self::Null => {
+                Failure::new(sqlstate::NULL_VALUE_NOT_ALLOWED, format!("{} is NULL", reference.text))
+            }
             Self::NoField(at) => Failure::new(
-                "42703",
+                sqlstate::UNDEFINED_COLUMN,
                 format!("{} has no field '{}'", prefix(reference, at), reference.path[at]),
             ),
         };

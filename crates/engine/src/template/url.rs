@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::reference::Reference;
 use super::resolve::Resolver;
 use super::text::{content, push_percent_encoded, substitute};
-use crate::Failure;
+use crate::{Failure, sqlstate};
 
 pub fn render(template: &str, resolver: &Resolver) -> Result<String, Failure> {
     let query_start = query_start(template);
@@ -28,7 +28,7 @@ pub fn render(template: &str, resolver: &Resolver) -> Result<String, Failure> {
         Ok(Some(hit.length))
     })?;
     if url.contains(|c: char| c.is_ascii_control()) {
-        return Err(Failure::new("22023", "the URL contains a control character"));
+        return Err(Failure::new(sqlstate::INVALID_PARAMETER_VALUE, "the URL contains a control character"));
     }
     check_structure(&url, &encoded).map(|()| url)
 }
@@ -51,12 +51,15 @@ fn check_structure(url: &str, encoded: &[Range<usize>]) -> Result<(), Failure> {
             if start == host_start {
                 let extends_label = url[..value.start].ends_with(|c: char| c.is_alphanumeric());
                 if extends_label && url[value.clone()].contains('.') {
-                    return Err(Failure::new("22023", "a substituted value would change the URL's host")
-                        .with_hint("Put a / between the host and the reference."));
+                    return Err(Failure::new(
+                        sqlstate::INVALID_PARAMETER_VALUE,
+                        "a substituted value would change the URL's host",
+                    )
+                    .with_hint("Put a / between the host and the reference."));
                 }
             } else if is_dot_segment(segment) {
                 return Err(Failure::new(
-                    "22023",
+                    sqlstate::INVALID_PARAMETER_VALUE,
                     "a substituted value makes a \".\" or \"..\" segment in the URL",
                 )
                 .with_detail("The request would go to another path."));

@@ -18,7 +18,7 @@ pub use self::survey::{mentions, placeholder};
 use super::reference::{Reference, variable_at};
 use super::resolve::{Datum, Resolver};
 use super::{check_no_nul, check_size, text};
-use crate::Failure;
+use crate::{Failure, sqlstate};
 
 /// How many bodies may lie one within another.
 const MAX_LAYERS: usize = 16;
@@ -65,7 +65,10 @@ impl<'a> Layer<'a> {
 
     fn render(mut self) -> Result<String, Failure> {
         if self.depth > MAX_LAYERS {
-            return Err(Failure::new("54001", format!("code bodies nest more than {MAX_LAYERS} deep")));
+            return Err(Failure::new(
+                sqlstate::STATEMENT_TOO_COMPLEX,
+                format!("code bodies nest more than {MAX_LAYERS} deep"),
+            ));
         }
         while let Some(token) = self.lexer.next() {
             if !self.variable(token) {
@@ -213,7 +216,7 @@ impl<'a> Layer<'a> {
         if self.content(text)? == text {
             return Ok(false);
         }
-        Err(Failure::new("0A000", format!("cannot substitute into {place}"))
+        Err(Failure::new(sqlstate::FEATURE_NOT_SUPPORTED, format!("cannot substitute into {place}"))
             .with_hint("Pass the value from outside it, for example as a function's argument."))
     }
 
@@ -230,7 +233,7 @@ impl<'a> Layer<'a> {
         if self.inserted.iter().all(|range| is_boundary(range.start) && is_boundary(range.end)) {
             return Ok(());
         }
-        Err(Failure::new("42601", "a substituted value would run into the SQL around it")
+        Err(Failure::new(sqlstate::SYNTAX_ERROR, "a substituted value would run into the SQL around it")
             .with_detail("It is next to another literal, or a {variable} left a quote or comment open.")
             .with_hint("Join strings with ||."))
     }
@@ -244,7 +247,10 @@ fn requote(token: Token, quote: Quote, content: &str) -> Result<String, Failure>
             format!("{}'{content}'", &token.text[..1])
         }
         Quote::Bits => {
-            return Err(Failure::new("22P02", "a value substituted into a bit string is not made of digits"));
+            return Err(Failure::new(
+                sqlstate::INVALID_TEXT_REPRESENTATION,
+                "a value substituted into a bit string is not made of digits",
+            ));
         }
         Quote::String { .. } if token.text.starts_with(['n', 'N']) => {
             format!("NCHAR {}", quoting::string(content))

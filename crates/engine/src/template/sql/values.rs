@@ -6,16 +6,15 @@ use super::quoting::{identifier, string};
 use crate::template::resolve::Datum;
 use crate::template::{MAX_EXPANDED_ROWS, check_size};
 use crate::value::json_rows;
-use crate::{Column, ColumnKind, Failure, Rows, Value};
+use crate::{Column, ColumnKind, Failure, Rows, Value, sqlstate};
 
 /// Numbers and booleans are bare. The rest are untyped literals, which coerce to where they go.
 pub fn expression(datum: &Datum, name: &str) -> Result<String, Failure> {
     Ok(match datum {
         Datum::Table(value) if value.row_count() > Some(MAX_EXPANDED_ROWS) => {
             let message = format!("${name}.* exceeds the limit of {MAX_EXPANDED_ROWS} rows");
-            return Err(
-                Failure::new("54000", message).with_hint("Use df.for_each, or keep the rows in a table.")
-            );
+            return Err(Failure::new(sqlstate::PROGRAM_LIMIT_EXCEEDED, message)
+                .with_hint("Use df.for_each, or keep the rows in a table."));
         }
         Datum::Table(value) => match &**value {
             Value::Rows(rows) => table(rows, name)?,
