@@ -167,7 +167,7 @@ impl<'a> Run<'a> {
         let storage = Blobs { store: self.store, instance: self.instance.number };
         let machine =
             Machine { graph: &self.instance.graph, context: &self.instance.context, storage: &storage };
-        machine.apply(&mut self.state, event, self.now)
+        machine.apply(&mut self.state, event, self.now).unwrap_or_else(|failure| crate::pg::raise(failure))
     }
 
     fn carry_out(&mut self, commands: Vec<Command>) {

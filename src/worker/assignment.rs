@@ -126,6 +126,10 @@ impl Claimant {
             ));
         }
         run.with_machine(|machine, state| machine.statement(state, task, self.standard_conforming_strings))
+            .map_err(|error| match error {
+                outlast_engine::StatementError::User(failure) => failure,
+                outlast_engine::StatementError::Engine(failure) => crate::pg::raise(failure),
+            })
     }
 
     fn put_off(self, now: Micros) {

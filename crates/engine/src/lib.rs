@@ -1,6 +1,7 @@
 //! The workflow state machine, templating and time arithmetic.
 
 pub mod check;
+pub mod codec;
 pub mod cron;
 mod failure;
 mod http;
@@ -15,8 +16,8 @@ mod value;
 pub use failure::{Failure, HttpFailure};
 pub use http::{HttpBody, HttpCall, Part, http_value};
 pub use machine::{
-    Command, Context, Ending, Event, Machine, Record, RecordOutcome, Report, State, Storage, TaskId,
-    TaskKind, view,
+    Command, Context, Ending, Event, Machine, Record, RecordOutcome, Report, State, StatementError, Storage,
+    TaskId, TaskKind, view,
 };
 pub use outlast_graph::sqlstate;
 pub use rows::{Column, ColumnKind, Rows};

@@ -9,7 +9,7 @@ use serde_json::{Value as Json, json};
 
 use crate::config::{NODE_TYPES, Parts, check_name};
 use crate::syntax::{self, Tree, check_size, push_field};
-use crate::{GraphError, NodeId, is_identifier};
+use crate::{GraphError, NodeId, Origin, is_identifier};
 
 type Built = Result<String, GraphError>;
 
@@ -281,6 +281,7 @@ impl<'a> Draft<'a> {
     fn validate(&self) -> Result<(), GraphError> {
         let child = |index| self.steps.get(index).map(|_: &&str| NodeId::ROOT);
         let parts = Parts {
+            origin: Origin::New,
             node_type: self.node_type,
             query: self.query,
             left: child(0),
@@ -298,7 +299,7 @@ fn operand(step: &str) -> Result<Cow<'_, str>, GraphError> {
         return Ok(step.into());
     }
     let is_known = |tree: &Tree| tree.nodes[0].node_type.as_deref().is_some_and(|t| NODE_TYPES.contains(&t));
-    let Some(tree) = Tree::read(step)?.filter(is_known) else {
+    let Some(tree) = Tree::read(step, Origin::New)?.filter(is_known) else {
         return sql(step).map(Cow::Owned);
     };
     match &tree.fault {

@@ -1,13 +1,14 @@
 //! What each node type takes: its children and the settings in its `query`.
 //!
-//! Builders and the parser both come through here, so a hand-written node obeys the same rules.
+//! Builders and the parser both come through here, so a hand-written node obeys the same rules. Rules apply to
+//! [`Origin::New`] only, so that adding or tightening one strands no stored graph.
 
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value as Json;
 
 use crate::{
-    Condition, ForEach, GraphError, Http, HttpPayload, Kind, NodeId, PartTemplate, RetryPolicy, Sleep,
+    Condition, ForEach, GraphError, Http, HttpPayload, Kind, NodeId, Origin, PartTemplate, RetryPolicy, Sleep,
 };
 
 pub const NODE_TYPES: [&str; 22] = [
@@ -37,6 +38,7 @@ pub const NODE_TYPES: [&str; 22] = [
 
 /// One node, with its children numbered. Reading it takes the children that its type uses.
 pub struct Parts<'a> {
+    pub origin: Origin,
     pub node_type: &'a str,
     pub query: Option<&'a str>,
     pub left: Option<NodeId>,
@@ -51,8 +53,23 @@ fn invalid(message: impl Into<String>) -> GraphError {
     GraphError::Argument(message.into())
 }
 
-fn require(holds: bool, message: &str) -> Result<()> {
-    if holds { Ok(()) } else { Err(invalid(message)) }
+impl Origin {
+    fn enforce(self, rule: Result<()>) -> Result<()> {
+        if self == Self::New { rule } else { Ok(()) }
+    }
+
+    fn require(self, holds: bool, message: &str) -> Result<()> {
+        self.enforce(if holds { Ok(()) } else { Err(invalid(message)) })
+    }
+
+    /// A count that must be at least 1.
+    fn positive(self, count: i32, message: &str) -> Result<u32> {
+        self.require(count > 0, message).map(|()| count.max(1).unsigned_abs())
+    }
+
+    fn non_negative(self, length: i64, what: &str) -> Result<i64> {
+        self.require(length >= 0, &format!("{what} must be non-negative")).map(|()| length.max(0))
+    }
 }
 
 /// Whether the text can name a result or a variable: `[A-Za-z_][A-Za-z0-9_]*`.
@@ -92,6 +109,7 @@ impl Parts<'_> {
     }
 
     fn kind(&mut self) -> Result<Kind> {
+        let origin = self.origin;
         Ok(match self.node_type {
             "SQL" => Kind::Sql { query: self.query()?.to_owned() },
             "THEN" => Kind::Then { first: self.left()?, second: self.right()? },
@@ -110,29 +128,33 @@ impl Parts<'_> {
                 condition: self.condition.take(),
             },
             "BREAK" => Kind::Break { value: self.optional::<Break>()?.break_value },
-            "SLEEP" => Kind::Sleep(Sleep::Seconds(seconds(self.query()?)?)),
-            "SLEEP_FOR" => Kind::Sleep(Sleep::For(duration(self.config::<Span>()?.micros)?)),
+            "SLEEP" => Kind::Sleep(Sleep::Seconds(origin.non_negative(seconds(self.query()?)?, SLEEP)?)),
+            "SLEEP_FOR" => {
+                Kind::Sleep(Sleep::For(origin.non_negative(self.config::<Span>()?.micros, SLEEP)?))
+            }
             "SLEEP_UNTIL" => Kind::Sleep(Sleep::Until(self.config::<Instant>()?.unix_micros)),
             "WAIT_SCHEDULE" => Kind::WaitSchedule { cron: self.config::<Schedule>()?.cron_expr },
-            "SIGNAL" => self.config::<Signal>()?.kind()?,
-            "HTTP" => self.config::<Request>()?.kind(false)?,
-            "HTTP_MULTIPART" => self.config::<Request>()?.kind(true)?,
-            "RETRY" => Kind::Retry { step: self.left()?, policy: self.config::<Retry>()?.policy()?.into() },
+            "SIGNAL" => self.config::<Signal>()?.kind(origin)?,
+            "HTTP" => self.config::<Request>()?.kind(false, origin)?,
+            "HTTP_MULTIPART" => self.config::<Request>()?.kind(true, origin)?,
+            "RETRY" => {
+                Kind::Retry { step: self.left()?, policy: self.config::<Retry>()?.policy(origin)?.into() }
+            }
             "EXPECT" => {
                 Kind::Expect { step: self.left()?, statuses: self.config::<Expect>()?.statuses.parse()? }
             }
             "TIMEOUT" => {
                 let after = self.config::<Span>()?.micros;
-                require(after > 0, POSITIVE_TIMEOUT)?;
+                origin.require(after > 0, POSITIVE_TIMEOUT)?;
                 Kind::Timeout { step: self.left()?, after }
             }
             "CATCH" => Kind::Catch { step: self.left()?, handler: self.right()? },
             "FAIL" => Kind::Fail { message: self.config::<Fail>()?.message },
             "WITH_UNDO" => Kind::WithUndo { step: self.left()?, undo: self.right()? },
-            "FOR_EACH" => self.config::<Each>()?.kind(self.left()?)?,
+            "FOR_EACH" => self.config::<Each>()?.kind(self.left()?, origin)?,
             "CALL" => {
                 let Call { name, input } = self.config()?;
-                require(!name.is_empty(), "Workflow name cannot be empty")?;
+                origin.require(!name.is_empty(), "Workflow name cannot be empty")?;
                 Kind::Call { name, input }
             }
             other => return Err(GraphError::UnknownType(other.to_owned())),
@@ -198,17 +220,10 @@ impl Parts<'_> {
 }
 
 const POSITIVE_TIMEOUT: &str = "Timeout must be positive";
-
-fn timeout_seconds(seconds: i32) -> Result<u32> {
-    require(seconds > 0, POSITIVE_TIMEOUT).map(|()| seconds.unsigned_abs())
-}
+const SLEEP: &str = "Sleep duration";
 
 fn seconds(text: &str) -> Result<i64> {
-    duration(text.trim().parse().map_err(|_| invalid("query in SLEEP must be a whole number of seconds"))?)
-}
-
-fn duration(length: i64) -> Result<i64> {
-    require(length >= 0, "Sleep duration must be non-negative").map(|()| length)
+    text.trim().parse().map_err(|_| invalid("query in SLEEP must be a whole number of seconds"))
 }
 
 #[derive(Default, Deserialize)]
@@ -264,9 +279,10 @@ struct Signal {
 }
 
 impl Signal {
-    fn kind(self) -> Result<Kind> {
-        require(!self.signal_name.is_empty(), "Signal name cannot be empty")?;
-        let timeout_seconds = self.timeout_seconds.map(timeout_seconds).transpose()?;
+    fn kind(self, origin: Origin) -> Result<Kind> {
+        origin.require(!self.signal_name.is_empty(), "Signal name cannot be empty")?;
+        let timeout_seconds =
+            self.timeout_seconds.map(|seconds| origin.positive(seconds, POSITIVE_TIMEOUT)).transpose()?;
         Ok(Kind::Signal { name: self.signal_name, timeout_seconds })
     }
 }
@@ -282,15 +298,15 @@ struct Request {
 }
 
 impl Request {
-    fn kind(self, is_multipart: bool) -> Result<Kind> {
+    fn kind(self, is_multipart: bool, origin: Origin) -> Result<Kind> {
         let method = self.method.to_ascii_uppercase();
         let methods = &["POST", "PUT", "PATCH", "GET", "DELETE"][..if is_multipart { 3 } else { 5 }];
-        if !methods.contains(&method.as_str()) {
+        if origin == Origin::New && !methods.contains(&method.as_str()) {
             return Err(invalid(format!("Invalid HTTP method '{method}': expected {}", methods.join(", "))));
         }
-        let timeout_seconds = timeout_seconds(self.timeout_seconds.unwrap_or(30))?;
+        let timeout_seconds = origin.positive(self.timeout_seconds.unwrap_or(30), POSITIVE_TIMEOUT)?;
         let payload = if is_multipart {
-            HttpPayload::Multipart(parts(self.parts)?)
+            HttpPayload::Multipart(parts(self.parts, origin)?)
         } else {
             self.body.map_or(HttpPayload::None, HttpPayload::Body)
         };
@@ -306,11 +322,11 @@ impl Request {
     }
 }
 
-fn parts(parts: Option<Json>) -> Result<Vec<PartTemplate>> {
+fn parts(parts: Option<Json>, origin: Origin) -> Result<Vec<PartTemplate>> {
     let Json::Array(parts) = parts.ok_or_else(|| invalid("parts is required"))? else {
         return Err(invalid("parts must be a JSON array"));
     };
-    require(!parts.is_empty(), "parts must contain at least one part")?;
+    origin.require(!parts.is_empty(), "parts must contain at least one part")?;
     let part = |(index, part): (usize, Json)| {
         part.is_object().then(|| serde_json::from_value(part).ok()).flatten().ok_or_else(|| {
             invalid(format!("parts[{index}] must be an object of strings, with name and data_b64"))
@@ -331,19 +347,20 @@ struct Retry {
 }
 
 impl Retry {
-    fn policy(self) -> Result<RetryPolicy> {
-        require(self.max_attempts >= 1, "max_attempts must be at least 1")?;
-        require(self.delay_micros >= 0, "delay must be non-negative")?;
-        require(self.max_delay_micros >= 0, "max_delay must be non-negative")?;
+    fn policy(self, origin: Origin) -> Result<RetryPolicy> {
+        let max_attempts = origin.positive(self.max_attempts, "max_attempts must be at least 1")?;
+        let delay = origin.non_negative(self.delay_micros, "delay")?;
+        let max_delay = origin.non_negative(self.max_delay_micros, "max_delay")?;
         let backoff = self.backoff.filter(|backoff| backoff.is_finite() && *backoff >= 1.0);
+        origin.require(backoff.is_some(), "backoff must be finite and at least 1")?;
         Ok(RetryPolicy {
-            max_attempts: self.max_attempts.unsigned_abs(),
-            delay: self.delay_micros,
-            backoff: backoff.ok_or_else(|| invalid("backoff must be finite and at least 1"))?,
-            max_delay: self.max_delay_micros,
+            max_attempts,
+            delay,
+            backoff: backoff.unwrap_or(1.0),
+            max_delay,
             sqlstates: self
                 .sqlstates
-                .map(|codes| codes.iter().map(|code| sqlstate(code)).collect())
+                .map(|codes| codes.iter().map(|code| sqlstate(code, origin)).collect())
                 .transpose()?,
             statuses: self.statuses.map(|statuses| statuses.parse()).transpose()?,
         })
@@ -351,8 +368,9 @@ impl Retry {
 }
 
 /// As in PL/pgSQL, a code that ends in `000` stands for its class.
-fn sqlstate(code: &str) -> Result<String> {
-    if !matches!(code.len(), 2 | 5) || !code.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
+fn sqlstate(code: &str, origin: Origin) -> Result<String> {
+    let is_code = matches!(code.len(), 2 | 5) && code.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    if origin == Origin::New && !is_code {
         return Err(invalid(format!(
             "Invalid SQLSTATE '{code}': expected a code such as 40P01 or a class such as 40"
         )));
@@ -371,18 +389,17 @@ struct Each {
 }
 
 impl Each {
-    fn kind(self, body: NodeId) -> Result<Kind> {
+    fn kind(self, body: NodeId, origin: Origin) -> Result<Kind> {
         let source = self.result_name.strip_prefix('$').unwrap_or(&self.result_name);
         let mut path = source.split('.');
-        check_name("Result name", path.next().unwrap_or_default())?;
-        require(path.all(is_word), "Result name is not a valid path, such as input.orders")?;
-        check_name("Item name", &self.item_name)?;
-        require(self.concurrency >= 1, "concurrency must be at least 1")?;
+        origin.enforce(check_name("Result name", path.next().unwrap_or_default()))?;
+        origin.require(path.all(is_word), "Result name is not a valid path, such as input.orders")?;
+        origin.enforce(check_name("Item name", &self.item_name))?;
         Ok(Kind::ForEach(Box::new(ForEach {
             source: source.to_owned(),
             item: self.item_name,
             body,
-            concurrency: self.concurrency.unsigned_abs(),
+            concurrency: origin.positive(self.concurrency, "concurrency must be at least 1")?,
             collect_failures: self.collect_failures,
             keep_results: self.keep_results.unwrap_or(true),
         })))

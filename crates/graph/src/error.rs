@@ -1,6 +1,7 @@
 //! Why a graph cannot be built or read.
 
 use crate::sqlstate;
+
 /// A fault in a graph or in a builder's argument. Callers match on the wording.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum GraphError {
@@ -24,6 +25,8 @@ pub enum GraphError {
     Incomplete { path: String, reason: String },
     #[error("Invalid durable function graph: {path}: {reason}")]
     Limit { path: String, reason: String },
+    #[error("a stored graph is damaged: {0}")]
+    Damaged(String),
 }
 
 impl GraphError {
@@ -31,6 +34,7 @@ impl GraphError {
         match self {
             Self::Incomplete { .. } => sqlstate::CHECK_VIOLATION,
             Self::Limit { .. } => sqlstate::PROGRAM_LIMIT_EXCEEDED,
+            Self::Damaged(_) => sqlstate::DATA_CORRUPTED,
             _ => sqlstate::INVALID_PARAMETER_VALUE,
         }
     }

@@ -3,7 +3,7 @@
 use chrono::DateTime;
 
 use crate::syntax::Tree;
-use crate::{Condition, ForEach, Graph, Kind, NodeId, RetryPolicy, Sleep};
+use crate::{Condition, ForEach, Graph, Kind, NodeId, Origin, RetryPolicy, Sleep};
 
 /// What `df.explain` was given.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,7 +26,7 @@ pub fn classify(input: &str) -> Explainable {
     // Ids grow past eight digits when those run out.
     if (8..=16).contains(&input.len()) && input.bytes().all(|byte| byte.is_ascii_hexdigit()) {
         Explainable::Instance(input.to_ascii_lowercase())
-    } else if input.starts_with('{') && !matches!(Tree::read(input), Ok(None)) {
+    } else if input.starts_with('{') && !matches!(Tree::read(input, Origin::New), Ok(None)) {
         Explainable::Graph
     } else if KEYWORDS.split(' ').any(|keyword| first_word.eq_ignore_ascii_case(keyword)) {
         // No expression begins with one of these, so a marker in it is part of a statement.

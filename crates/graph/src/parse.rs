@@ -4,12 +4,21 @@ use std::collections::BTreeMap;
 
 use crate::config::{Parts, check_name};
 use crate::syntax::{RawNode, Tree};
-use crate::{Graph, GraphError, Kind, MAX_DEPTH, Node, NodeId};
+use crate::{Graph, GraphError, Kind, MAX_DEPTH, MAX_STORED_DEPTH, Node, NodeId, Origin};
 
 impl Graph {
     /// Reads graph JSON; any other text is one SQL step.
     pub fn parse(text: &str) -> Result<Self, GraphError> {
-        let Some(mut tree) = Tree::read(text)? else {
+        Self::read(text, Origin::New)
+    }
+
+    /// Reads text that [`Graph::parse`] of any release has accepted. It fails only if the text is damaged.
+    pub fn load(text: &str) -> Result<Self, GraphError> {
+        Self::read(text, Origin::Stored).map_err(|error| GraphError::Damaged(error.to_string()))
+    }
+
+    fn read(text: &str, origin: Origin) -> Result<Self, GraphError> {
+        let Some(mut tree) = Tree::read(text, origin)? else {
             return Ok(Self::from_preorder(vec![Node {
                 kind: Kind::Sql { query: text.into() },
                 name: None,
@@ -23,7 +32,7 @@ impl Graph {
                 GraphError::Malformed(format!("{path}: {reason}"))
             });
         }
-        let order = preorder(&tree)?;
+        let order = preorder(&tree, if origin == Origin::New { MAX_DEPTH } else { MAX_STORED_DEPTH })?;
         let mut ids = vec![NodeId::ROOT; tree.nodes.len()];
         for (id, index) in (0..).zip(&order) {
             ids[*index] = NodeId(id);
@@ -31,7 +40,7 @@ impl Graph {
         let mut nodes = Vec::with_capacity(order.len());
         let mut configs = BTreeMap::new();
         for index in order {
-            let kind = kind(&tree.nodes[index], &ids).map_err(|error| locate(error, &tree, index))?;
+            let kind = kind(&tree.nodes[index], &ids, origin).map_err(|error| locate(error, &tree, index))?;
             let raw = &mut tree.nodes[index];
             if !matches!(kind, Kind::Sql { .. }) {
                 configs.extend(raw.query.take().map(|query| (ids[index], query)));
@@ -45,13 +54,13 @@ impl Graph {
 }
 
 /// The tree's nodes in the order of their ids.
-fn preorder(tree: &Tree) -> Result<Vec<usize>, GraphError> {
+fn preorder(tree: &Tree, max_depth: usize) -> Result<Vec<usize>, GraphError> {
     let is = |index: usize, node_type| tree.nodes[index].node_type.as_deref() == Some(node_type);
     let mut order = Vec::with_capacity(tree.nodes.len());
     let mut pending = vec![(0, 0)];
     while let Some((index, depth)) = pending.pop() {
-        if depth > MAX_DEPTH {
-            let reason = format!("the graph exceeds the maximum nesting depth of {MAX_DEPTH}");
+        if depth > max_depth {
+            let reason = format!("the graph exceeds the maximum nesting depth of {max_depth}");
             return Err(GraphError::Limit { path: tree.path(index), reason });
         }
         order.push(index);
@@ -69,11 +78,12 @@ fn preorder(tree: &Tree) -> Result<Vec<usize>, GraphError> {
     Ok(order)
 }
 
-fn kind(raw: &RawNode, ids: &[NodeId]) -> Result<Kind, GraphError> {
-    if let Some(name) = &raw.result_name {
+fn kind(raw: &RawNode, ids: &[NodeId], origin: Origin) -> Result<Kind, GraphError> {
+    if let (Some(name), Origin::New) = (&raw.result_name, origin) {
         check_name("Result name", name)?;
     }
     Parts {
+        origin,
         node_type: raw.node_type.as_deref().unwrap_or_default(),
         query: raw.query.as_deref(),
         left: raw.left.map(|index| ids[index]),

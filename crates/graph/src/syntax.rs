@@ -6,7 +6,7 @@
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use crate::{GraphError, MAX_NODES, MAX_TEXT_BYTES};
+use crate::{GraphError, MAX_NODES, MAX_TEXT_BYTES, Origin};
 
 /// Nodes in the order of the text; the root is first.
 pub struct Tree {
@@ -55,12 +55,15 @@ fn limit(reason: String) -> GraphError {
 
 impl Tree {
     /// `None` unless the text is a JSON object with a string `node_type`.
-    pub fn read(text: &str) -> Result<Option<Self>, GraphError> {
-        check_size(text.len())?;
-        let mut reader = Reader { rest: text, tree: Self { nodes: Vec::new(), fault: None } };
+    pub fn read(text: &str, origin: Origin) -> Result<Option<Self>, GraphError> {
+        let max_nodes = match origin {
+            Origin::New => check_size(text.len()).map(|()| MAX_NODES)?,
+            Origin::Stored => usize::MAX,
+        };
+        let mut reader = Reader { rest: text, max_nodes, tree: Self { nodes: Vec::new(), fault: None } };
         let is_json = reader.document().is_some();
         let tree = reader.tree;
-        if tree.nodes.len() > MAX_NODES {
+        if tree.nodes.len() > max_nodes {
             return Err(limit(format!("the graph exceeds the maximum node count of {MAX_NODES}")));
         }
         Ok((is_json && tree.nodes[0].node_type.is_some()).then_some(tree))
@@ -142,6 +145,7 @@ pub fn push_field(out: &mut String, key: &str, value: Option<&str>) {
 /// Its methods give `None` at the first sign that the text is not JSON.
 struct Reader<'a> {
     rest: &'a str,
+    max_nodes: usize,
     tree: Tree,
 }
 
@@ -190,7 +194,7 @@ impl<'a> Reader<'a> {
             }
         }
         self.tree.nodes.push(RawNode { parent, ..RawNode::default() });
-        (index < MAX_NODES).then_some(Open::Node(index))
+        (index < self.max_nodes).then_some(Open::Node(index))
     }
 
     fn close(&mut self, open: Open) {

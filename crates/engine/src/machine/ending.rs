@@ -4,12 +4,12 @@ use std::rc::Rc;
 
 use outlast_graph::NodeId;
 
-use super::codec::{self, clip};
 use super::protocol::{Command, Ending};
 use super::run::Run;
 use super::state::Phase;
 use super::thread::{At, Data, MAIN, Stop, Thread, ThreadId};
-use super::undo_log::{REASON_BYTES, Scope, UndoLog, Why};
+use super::undo_log::{REASON_BYTES, Scope, Why};
+use crate::codec::clip;
 
 impl Run<'_> {
     pub fn cancel(&mut self, reason: &str) {
@@ -93,15 +93,5 @@ impl Run<'_> {
     /// Whether the instance has completed, so that the host deletes all its storage at one stroke.
     pub fn is_all_disposable(&self) -> bool {
         self.state.is_ended() && self.state.threads.is_empty()
-    }
-
-    /// Fails the instance for good. What this event did may rest on stand-ins, so none of it is passed on.
-    pub fn end_damaged(&mut self) {
-        self.commands.retain(|command| matches!(command, Command::Abandon { .. }));
-        let known = self.state.tasks().filter(|(_, task)| task.id.0 <= self.last_known_id && !task.leaving);
-        self.commands.extend(known.map(|(_, task)| Command::Abandon { task: task.id, kind: task.kind }));
-        self.state.threads.clear();
-        (self.state.log, self.state.failed_undos, self.state.cancelled) = (UndoLog::default(), 0, None);
-        self.end(Ending::Failed(codec::damaged()));
     }
 }

@@ -144,7 +144,15 @@ impl Run<'_> {
     }
 
     fn next_item(&self, batch: &mut Batch) -> Option<Value> {
-        let blob = self.heap.blob(batch.items?)?;
+        let item = self.item_in(batch.items?, batch);
+        if item.is_none() {
+            self.heap.set_damaged();
+        }
+        item
+    }
+
+    fn item_in(&self, chunk: Key, batch: &mut Batch) -> Option<Value> {
+        let blob = self.heap.blob(chunk)?;
         let Blob::Items(chunk, next) = &*blob else { return None };
         let item = match chunk {
             Value::Json(Json::Array(items)) => Value::Json(items.get(batch.offset)?.clone()),

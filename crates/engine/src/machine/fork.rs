@@ -5,7 +5,6 @@ use std::collections::{HashMap, HashSet};
 
 use outlast_graph::{Graph, Kind, NodeId};
 
-use super::codec;
 use super::heap::{Datum, Heap};
 use super::protocol::Command;
 use super::record::{Record, RecordOutcome};
@@ -130,11 +129,9 @@ impl Run<'_> {
                 self.state.log.push(&mut self.heap, entry);
             }
         }
-        if source.heap.is_damaged() {
-            return Err(codec::damaged());
-        }
+        source.heap.check()?;
         self.redo_from(self.state.log.first);
-        Ok(self.finish())
+        self.finish()
     }
 
     /// Builds the threads and frames that lead from the root to the target.

@@ -3,7 +3,7 @@
 //! The state's own references are found by walking it, before and after each event. References from one
 //! stored thing to another are counted ("pins"). A new value is written only if it outlives its event.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
@@ -11,8 +11,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
-use super::codec;
 use super::protocol::Storage;
+use crate::codec;
 use crate::{Failure, Value};
 
 /// An id times four, plus the flags below.
@@ -87,8 +87,8 @@ pub struct Heap<'a> {
     /// The blob and the value last read: a step's result is read again by each node that it leaves.
     last_blob: RefCell<Option<(Key, Rc<Blob>)>>,
     last_value: RefCell<Option<(Key, Rc<Value>)>>,
-    /// Set when something is missing or unreadable. Readers get a stand-in, and the event is void.
-    damaged: Cell<bool>,
+    /// The first thing found missing or unreadable. Readers go on with a stand-in, and the event then fails.
+    damage: OnceCell<Failure>,
 }
 
 impl<'a> Heap<'a> {
@@ -101,7 +101,7 @@ impl<'a> Heap<'a> {
             suspects: Vec::new(),
             last_blob: RefCell::new(None),
             last_value: RefCell::new(None),
-            damaged: Cell::new(false),
+            damage: OnceCell::new(),
         }
     }
 
@@ -115,19 +115,24 @@ impl<'a> Heap<'a> {
     }
 
     pub fn is_damaged(&self) -> bool {
-        self.damaged.get()
+        self.damage.get().is_some()
+    }
+
+    pub fn check(&self) -> Result<(), Failure> {
+        self.damage.get().cloned().map_or(Ok(()), Err)
     }
 
     pub fn set_damaged(&self) {
-        self.damaged.set(true);
+        self.damage.get_or_init(|| codec::damaged().with_detail("The instance's state is inconsistent."));
     }
 
     pub fn read<T: DeserializeOwned>(&self, key: Key) -> Option<T> {
-        let found = self.storage.get(key).and_then(|bytes| codec::decode(&bytes).ok());
-        if found.is_none() {
-            self.set_damaged();
-        }
-        found
+        let missing = || codec::damaged().with_detail(format!("The instance's blob {key} is missing."));
+        self.or_note(self.storage.get(key).ok_or_else(missing).and_then(|bytes| codec::decode(&bytes)))
+    }
+
+    fn or_note<T>(&self, read: Result<T, Failure>) -> Option<T> {
+        read.map_err(|failure| self.damage.set(failure)).ok()
     }
 
     pub fn hold(&mut self, value: Value) -> Datum {
@@ -198,7 +203,10 @@ impl<'a> Heap<'a> {
     pub fn failure(&self, key: Key) -> Failure {
         match self.blob(key).as_deref() {
             Some(Blob::Failure(failure)) => (**failure).clone(),
-            _ => codec::damaged(),
+            _ => {
+                self.set_damaged();
+                codec::damaged()
+            }
         }
     }
 
@@ -217,7 +225,11 @@ impl<'a> Heap<'a> {
     fn array(&self, key: Key) -> Value {
         let mut elements = Vec::new();
         let mut next = Some(key);
-        while let Some(Blob::Array(chunk, more)) = next.and_then(|key| self.blob(key)).as_deref() {
+        while let Some(blob) = next.and_then(|key| self.blob(key)) {
+            let Blob::Array(chunk, more) = &*blob else {
+                self.set_damaged();
+                break;
+            };
             elements.extend(chunk.iter().map(|(number, datum)| (*number, self.value(datum).to_json())));
             next = *more;
         }
@@ -272,7 +284,7 @@ impl<'a> Heap<'a> {
     fn stored_pins(&self, key: Key, known: &mut BTreeMap<Key, i64>) -> i64 {
         *known.entry(key).or_insert_with(|| {
             let stored = if self.unwritten.contains_key(&key) { None } else { self.storage.get(key | PINS) };
-            stored.and_then(|bytes| codec::decode(&bytes).ok()).unwrap_or_default()
+            stored.and_then(|bytes| self.or_note(codec::decode(&bytes))).unwrap_or_default()
         })
     }
 }

@@ -7,7 +7,6 @@
 
 mod backoff;
 mod branches;
-mod codec;
 mod ending;
 mod failing;
 mod flow;
@@ -36,7 +35,9 @@ use outlast_graph::{Graph, Kind, NodeId};
 
 use self::heap::Heap;
 use self::names::Visible;
-pub use self::protocol::{Command, Context, Ending, Event, Report, Storage, TaskId, TaskKind};
+pub use self::protocol::{
+    Command, Context, Ending, Event, Report, StatementError, Storage, TaskId, TaskKind,
+};
 pub use self::record::{Record, RecordOutcome};
 use self::run::Run;
 pub use self::state::State;
@@ -52,7 +53,10 @@ pub struct Machine<'a> {
 
 impl Machine<'_> {
     /// Applies one event. One that is stale, or makes no sense in this state, is ignored.
-    pub fn apply(&self, state: &mut State, event: Event, now: Micros) -> Vec<Command> {
+    ///
+    /// It fails only if something stored can't be read, which is never a step's fault. The event is then half
+    /// applied: the host must discard `state` and roll back the storage, so that the instance waits as it was.
+    pub fn apply(&self, state: &mut State, event: Event, now: Micros) -> Result<Vec<Command>, Failure> {
         Run::new(*self, state, now).apply(event)
     }
 
@@ -62,19 +66,20 @@ impl Machine<'_> {
         state: &State,
         task: TaskId,
         standard_conforming_strings: bool,
-    ) -> Result<String, Failure> {
+    ) -> Result<String, StatementError> {
         let found = state.find_task(task).and_then(|(id, task)| Some((id, &self.graph.get(task.node)?.kind)));
         let Some((thread, Kind::Sql { query })) = found else {
-            return Err(Failure::new(
+            return Err(StatementError::Engine(Failure::new(
                 sqlstate::OBJECT_NOT_IN_PREREQUISITE_STATE,
-                "the SQL step is no longer waiting to run",
-            ));
+                "the instance has no such SQL step waiting to run",
+            )));
         };
         let heap = Heap::new(self.storage, state.last_id);
         let scope =
             Visible { plan: plan::Plan::of(self.graph), state, heap: &heap, context: self.context, thread };
         let statement = template::sql(query, &scope, standard_conforming_strings);
-        if heap.is_damaged() { Err(codec::damaged()) } else { statement }
+        heap.check().map_err(StatementError::Engine)?;
+        statement.map_err(StatementError::User)
     }
 
     /// Starts this instance, whose storage is empty, at `node` of another with the same graph.

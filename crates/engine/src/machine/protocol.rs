@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
-use super::codec::{self, is_default};
 use super::record::Record;
+use crate::codec::{self, is_default};
 use crate::{Failure, HttpCall, Micros, Value};
 
 /// One attempt of one SQL, HTTP or child step. An instance never uses an id twice.
@@ -87,6 +87,15 @@ impl Event {
     pub fn decode(bytes: &[u8]) -> Result<Self, Failure> {
         codec::decode(bytes)
     }
+}
+
+/// Why a SQL task has no statement. Whose fault it is decides what the host does.
+#[derive(Clone, Debug, PartialEq)]
+pub enum StatementError {
+    /// Substitution failed, and so does the step.
+    User(Failure),
+    /// Something stored can't be read, or the task isn't live. The instance waits as it is.
+    Engine(Failure),
 }
 
 /// What the host knows of how a task ran.

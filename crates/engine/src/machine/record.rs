@@ -5,8 +5,8 @@ use std::rc::Rc;
 use outlast_graph::NodeId;
 use serde::{Deserialize, Serialize};
 
-use super::codec::{self, is_default};
 use super::protocol::Report;
+use crate::codec::{self, is_default};
 use crate::{Failure, Micros, Value};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -3,10 +3,10 @@
 use outlast_graph::{Graph, Kind, NodeId};
 use serde_json::Value as Json;
 
-use super::codec::clip;
 use super::plan::Facts;
 use super::protocol::TaskKind;
 use super::thread::Task;
+use crate::codec::clip;
 use crate::{Failure, HttpFailure, Value, sqlstate};
 
 /// How much of a reply's body a failure's message quotes, and how much `$error.body` keeps.

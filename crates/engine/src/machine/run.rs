@@ -11,7 +11,7 @@ use super::record::{self, Record, RecordOutcome};
 use super::state::{Phase, State};
 use super::thread::{At, Data, Exit, MAIN, Role, Thread, ThreadId};
 use super::{Machine, repair};
-use crate::{Failure, Micros};
+use crate::{Failure, Micros, codec};
 
 /// How many nodes one event may start. The rest wait for a tick, so that no event holds a worker for long.
 const STARTS_PER_EVENT: usize = 2_000;
@@ -66,7 +66,7 @@ impl<'a> Run<'a> {
         }
     }
 
-    pub fn apply(mut self, event: Event) -> Vec<Command> {
+    pub fn apply(mut self, event: Event) -> Result<Vec<Command>, Failure> {
         let makes_sense = match (&event, self.state.phase) {
             (Event::RetryFailed, _) => repair::check(self.state).is_ok(),
             (_, Phase::Ended) | (Event::Tick, Phase::New) => false,
@@ -75,11 +75,10 @@ impl<'a> Run<'a> {
             _ => true,
         };
         if !makes_sense {
-            return Vec::new();
+            return Ok(Vec::new());
         }
         if !self.state.fits(self.graph) {
-            self.heap.set_damaged();
-            return self.finish();
+            return Err(codec::damaged().with_detail("The instance's state doesn't fit its graph."));
         }
         match event {
             Event::Start => self.start(),
@@ -106,7 +105,7 @@ impl<'a> Run<'a> {
     }
 
     /// Does all that can be done now, and stores what must be kept.
-    pub fn finish(mut self) -> Vec<Command> {
+    pub fn finish(mut self) -> Result<Vec<Command>, Failure> {
         let was_deferred = self.state.deferred_at.take().is_some();
         for (id, thread) in self.state.threads.iter().filter(|(_, thread)| thread.is_active()) {
             match thread.at {
@@ -117,13 +116,12 @@ impl<'a> Run<'a> {
         }
         self.run_until_quiet();
         self.fire_timers();
-        if self.heap.is_damaged() {
-            self.end_damaged();
-        } else if !self.is_all_disposable() {
+        self.heap.check()?;
+        if !self.is_all_disposable() {
             self.heap.commit(self.held_before, self.state.stored_keys());
         }
         self.state.last_id = self.heap.last_id;
-        self.commands
+        self.heap.check().map(|()| self.commands)
     }
 
     pub fn run_until_quiet(&mut self) {

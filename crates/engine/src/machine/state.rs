@@ -5,21 +5,16 @@ use std::collections::BTreeMap;
 use outlast_graph::{Graph, NodeId};
 use serde::{Deserialize, Serialize};
 
-use super::codec::{self, is_default};
 use super::heap::Key;
 use super::protocol::{TaskId, TaskKind};
 use super::thread::{At, Frame, Role, Task, Thread, ThreadId};
 use super::undo_log::UndoLog;
-use crate::{Failure, Micros, sqlstate};
-
-/// The newest encoding that this release reads.
-const VERSION: u32 = 0;
+use crate::codec::{self, is_default};
+use crate::{Failure, Micros};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct State {
-    #[serde(rename = "v", skip_serializing_if = "is_default")]
-    pub(super) version: u32,
     #[serde(rename = "p")]
     pub(super) phase: Phase,
     /// Tasks, threads, stored values and generations all take their ids from this counter.
@@ -75,13 +70,6 @@ impl State {
 
     pub fn decode(bytes: &[u8]) -> Result<Self, Failure> {
         let state: Self = codec::decode(bytes)?;
-        if state.version > VERSION {
-            return Err(Failure::new(
-                sqlstate::FEATURE_NOT_SUPPORTED,
-                "the workflow instance was stored by a newer release",
-            )
-            .with_hint("Install that release of pg_outlast again."));
-        }
         if state.is_linked() { Ok(state) } else { Err(codec::damaged()) }
     }
 

@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use outlast_graph::NodeId;
 use serde::{Deserialize, Serialize};
 
-use super::codec::is_default;
 use super::heap::{Datum, Key};
 use super::protocol::{TaskId, TaskKind};
 use super::undo_log::{Scope, Why};
 use crate::Micros;
+use crate::codec::is_default;
 
 pub type ThreadId = u64;
 pub const MAIN: ThreadId = 0;

@@ -6,10 +6,10 @@
 use outlast_graph::{Graph, NodeId};
 use serde::{Deserialize, Serialize};
 
-use super::codec::{self, clip, is_default};
 use super::heap::{Datum, Heap, Key, key_of};
 use super::thread::Names;
 use crate::Failure;
+use crate::codec::{self, clip, is_default};
 
 /// How much of a reason or message the state keeps.
 pub const REASON_BYTES: usize = 2000;

@@ -14,7 +14,8 @@ use serde_json::Value as Json;
 use self::memory::Memory;
 use self::script::{Mocks, Signal};
 use crate::{
-    Command, Context, Ending, Event, Failure, Machine, Micros, Record, Report, State, TaskId, Value, sqlstate,
+    Command, Context, Ending, Event, Failure, Machine, Micros, Record, Report, State, StatementError, TaskId,
+    Value, sqlstate,
 };
 
 /// Past these, a workflow is taken to be endless or too big to test in one statement.
@@ -176,6 +177,11 @@ impl World<'_> {
         let Some(&task) = instance.state.sql_tasks().first() else { return Ok(()) };
         let rendered =
             instance.machine().statement(&instance.state, task, self.host.standard_conforming_strings());
+        let rendered = match rendered {
+            Ok(statement) => Ok(statement),
+            Err(StatementError::User(failure)) => Err(failure),
+            Err(StatementError::Engine(failure)) => return Err(failure),
+        };
         let report = Report { statement: rendered.as_ref().ok().cloned(), ..Report::default() };
         let outcome = rendered.and_then(|statement| self.host.sql(&statement));
         self.apply(index, Event::Finished { task, outcome, report })
@@ -185,7 +191,7 @@ impl World<'_> {
         let now = self.now();
         let instance = &mut self.instances[index];
         let mut state = std::mem::take(&mut instance.state);
-        let commands = instance.machine().apply(&mut state, event, now);
+        let commands = instance.machine().apply(&mut state, event, now)?;
         instance.wake.take().and_then(|slot| self.agenda.remove(&slot));
         if !state.sql_tasks().is_empty() {
             self.runnable.insert(index);

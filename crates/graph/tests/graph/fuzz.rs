@@ -45,9 +45,13 @@ fn exercise(text: &str) {
     }
     classify(text);
     let named = build::name(text, "n");
-    if let Ok(graph) = parsed {
-        explain(&graph, &|_| Some('○'));
+    let loaded = Graph::load(text);
+    if let Ok(graph) = &loaded {
+        explain(graph, &|_| Some('○'));
         graph.ids().for_each(|id| drop(graph.row(id)));
+    }
+    if let Ok(graph) = parsed {
+        assert_eq!(loaded.as_ref(), Ok(&graph));
         assert!(parse(named).kinds().eq(graph.kinds()), "{text}");
     }
 }

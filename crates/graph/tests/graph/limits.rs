@@ -58,3 +58,29 @@ fn size_is_limited() {
     assert_fails(Graph::parse(&long).map(drop), "maximum size");
     assert_fails(build::seq("a", &long).map(drop), "maximum size");
 }
+
+#[test]
+fn a_stored_graph_loads_past_the_limits_and_rules_for_new_ones() {
+    let retry = r#"{\"max_attempts\":0,\"delay_micros\":-1,\"max_delay_micros\":-1,\"sqlstates\":[\"?\"]}"#;
+    let each = r#"{\"result_name\":\"a b\",\"item_name\":\"\",\"concurrency\":0}"#;
+    for text in [
+        nested("RACE", MAX_DEPTH + 1),
+        nested("THEN", MAX_NODES / 2),
+        "x".repeat(MAX_TEXT_BYTES + 1),
+        r#"{"node_type":"SLEEP","query":"-1","result_name":"a b"}"#.to_owned(),
+        r#"{"node_type":"HTTP","query":"{\"url\":\"\",\"method\":\"HEAD\",\"timeout_seconds\":0}"}"#
+            .to_owned(),
+        format!(r#"{{"node_type":"RETRY","left_node":{STEP},"query":"{retry}"}}"#),
+        format!(r#"{{"node_type":"FOR_EACH","left_node":{STEP},"query":"{each}"}}"#),
+    ] {
+        assert!(Graph::parse(&text).is_err());
+        assert_eq!(Graph::load(&text).map(drop), Ok(()));
+    }
+}
+
+#[test]
+fn a_damaged_stored_graph_is_reported_as_that() {
+    for text in [&nested("RACE", 10_000), r#"{"node_type":"THEN"}"#, r#"{"node_type":"THEM"}"#] {
+        assert_eq!(Graph::load(text).unwrap_err().sqlstate(), "XX001");
+    }
+}

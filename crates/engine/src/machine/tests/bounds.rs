@@ -28,7 +28,7 @@ fn measure(
     let machine = Machine { graph: &graph, context: &context, storage: &storage };
     let (mut state, mut peaks, mut now, mut event) = (State::default(), Peaks::default(), 0, Event::Start);
     for count in 0..events {
-        let mut commands = machine.apply(&mut state, event, now);
+        let mut commands = machine.apply(&mut state, event, now).unwrap();
         peaks.commands = peaks.commands.max(commands.len());
         let results = commands.iter().filter_map(|command| match command {
             Command::Record(record) => record.result(),

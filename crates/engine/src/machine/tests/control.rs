@@ -1,10 +1,10 @@
-//! Signals, pause and cancel, and states that can't be trusted.
+//! Signals, pause and cancel.
 
 use outlast_graph::Graph;
 use serde_json::{Value as Json, json};
 
 use super::graphs::*;
-use super::instance::{Instance, rows};
+use super::instance::Instance;
 use crate::*;
 
 fn unstarted(graph: &str) -> Instance {
@@ -78,42 +78,4 @@ fn a_cancel_overrides_a_pause_and_no_handler_runs() {
     assert!(run.state.is_undoing() && !run.state.is_paused());
     run.only(&["undo a"]);
     assert_eq!(run.ending, Some(Ending::Cancelled { reason: "stop".into() }));
-}
-
-#[test]
-fn a_lost_stored_value_fails_the_instance_and_sends_nothing() {
-    let mut run = Instance::start(&seq(&[&named("big", "x"), "b", &post("send $x")]));
-    run.ok("big", &"x".repeat(1000));
-    run.storage.memory.values.take();
-    let mut state = run.state.clone();
-    let event = Event::Finished {
-        task: state.sql_tasks()[0],
-        outcome: Ok(rows(&[], false)),
-        report: Report::default(),
-    };
-    let commands = run.machine().apply(&mut state, event, run.now);
-    assert!(matches!(&commands[..], [Command::End(Ending::Failed(failure))] if failure.sqlstate == "XX001"));
-    assert!(run.machine().can_retry(&state).is_err());
-}
-
-#[test]
-fn a_state_that_is_damaged_or_from_another_graph_is_refused() {
-    for bytes in ["", "[1", r#"{"t":{"0":{"k":[5]}}}"#, r#"{"t":{"1":{"p":1}}}"#] {
-        assert_eq!(State::decode(bytes.as_bytes()).unwrap_err().sqlstate, "XX001");
-    }
-    assert_eq!(State::decode(br#"{"v":1}"#).unwrap_err().sqlstate, "0A000");
-    let mut state = Instance::start(&join(&["a", "b"])).state;
-    let commands = unstarted("a").machine().apply(&mut state, Event::Tick, 0);
-    assert!(
-        matches!(commands.last(), Some(Command::End(Ending::Failed(failure))) if failure.sqlstate == "XX001")
-    );
-}
-
-#[test]
-fn a_stored_state_stays_readable() {
-    let stored = r#"{"p":"r","i":1,"t":{"0":{"a":{"t":{"i":1,"n":3,"s":5}},"f":[{"n":2,"s":5,"d":{"r":{"n":2}}}],
-        "n":{"x":{"v":{"j":7}}}}},"s":5}"#;
-    let run = unstarted(&seq(&[&named("a", "x"), &retry("b $x", 3)]));
-    let state = State::decode(stored.as_bytes()).unwrap();
-    assert_eq!(run.machine().statement(&state, TaskId(1), true).unwrap(), "b 7");
 }

@@ -90,7 +90,8 @@ impl Instance {
 
     pub fn apply(&mut self, event: Event) -> Vec<Command> {
         let mut state = std::mem::take(&mut self.state);
-        let commands = self.machine().apply(&mut state, Event::decode(&event.encode()).unwrap(), self.now);
+        let commands =
+            self.machine().apply(&mut state, Event::decode(&event.encode()).unwrap(), self.now).unwrap();
         self.accept(&state, &commands);
         commands
     }
@@ -161,7 +162,6 @@ impl Instance {
                 self.origins.push((self.events, follows_abandon));
             }
             Command::End(ending) => {
-                assert!(!matches!(ending, Ending::Failed(failure) if failure.sqlstate == "XX001"));
                 assert_eq!(self.ending.replace(ending.clone()), None, "it ended twice");
             }
             Command::Reopened => assert!(self.ending.take().is_some()),

@@ -2,7 +2,7 @@
 
 use outlast_graph::{Graph, Kind, NodeId};
 
-use crate::machine::codec::clip;
+use crate::codec::clip;
 use crate::machine::thread::{At, Data, Thread, ThreadId};
 use crate::{Micros, State, TaskId, TaskKind};
 
