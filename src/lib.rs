@@ -1,35 +1,51 @@
 //! Durable workflows and asynchronous HTTP for PostgreSQL.
 //!
-//! `api` is what SQL calls, `worker` is the background processes, and both go through `store` to the
-//! tables. `delivery` sends requests. `pg` wraps PostgreSQL, and holds all `unsafe` code.
+//! A call such as `df.start` or `net.http_post` only writes rows, and its commit wakes a worker. The worker locks
+//! the instance, gives the state machine an event, and stores the new state together with the step's effect.
+//!
+//! Each layer uses only those below it, which `make lint` checks:
+//!
+//! | Layer | Job |
+//! |---|---|
+//! | `api`, `worker`, `hooks` | Entry points: SQL functions, background processes, and others' statements |
+//! | `runtime` | Applies events to a locked instance, and carries out its commands |
+//! | `delivery` | Sends HTTP requests |
+//! | `store` | The tables |
+//! | `settings`, `wakeups`, `fault` | What every layer above may need |
+//! | `pg` | PostgreSQL, and all of this crate's `unsafe` |
 
 mod api;
-mod ddl;
 mod delivery;
-mod errand;
 mod fault;
-mod notices;
+mod hooks;
 mod pg;
+mod runtime;
 mod settings;
 mod store;
+mod wakeups;
 mod worker;
 
-/// Runs when the library is loaded.
+use pg::bgworker::{self, Mains};
+
+on_load!(load);
+
 fn load() {
     // Preloaded or not: restoring our functions loads the library.
-    if pg::bgworker::is_binary_upgrade() {
-        pg::utility::install();
+    if bgworker::is_binary_upgrade() {
+        pg::utility::install(hooks::utility::observe);
     }
     // Loaded any other way, it does nothing, and each function says what to add to the configuration.
-    if !pg::bgworker::is_preloading() {
+    if !bgworker::is_preloading() {
         return;
     }
+    // Before the others, which reserve the prefix that these share.
+    delivery::define_settings();
     settings::define();
     pg::shmem::install();
     // pg_upgrade starts both clusters. Work done in either would be lost or repeated.
-    if !pg::bgworker::is_binary_upgrade() {
-        pg::utility::install();
+    if !bgworker::is_binary_upgrade() {
+        pg::utility::install(hooks::utility::observe);
         pg::trigger_guard::install();
-        pg::bgworker::register_launcher();
+        bgworker::register_launcher(Mains { launcher: worker::launcher::main, worker: worker::main });
     }
 }

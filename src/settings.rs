@@ -105,7 +105,6 @@ pub fn define() {
         (1, 1_000_000),
         Unit::None,
     );
-    crate::delivery::define_settings();
     guc::reserve_prefix(c"outlast");
 
     if !is_preloaded("pg_durable") {

@@ -9,7 +9,7 @@ use crate::pg::error::{self, Level};
 use crate::pg::{Call, Reply, shmem, wal, xact};
 use crate::store::snapshot::{self, Snapshot};
 use crate::store::{Epoch, Store, cursor, ending, inbox, instance};
-use crate::{export, notices};
+use crate::{export, wakeups};
 
 export!(df_await_instance, df_wait_for_completion);
 
@@ -33,7 +33,7 @@ fn df_await_instance(call: &Call) -> Result<Reply, Failure> {
         return Err(super::invalid("Timeout must be positive"));
     }
     // No lock of ours is held while we wait, or DROP EXTENSION would wait too.
-    let (epoch, number, must_recheck) = xact::glance(|| {
+    let (epoch, number, must_recheck) = xact::read_and_unlock(|| {
         let store = Store::open()?;
         let number = instance::visible(&store, &id).ok_or_else(|| not_found(&id))?;
         let has_signalled = xact::has_written() && inbox::pending(&store, number).own_signal;
@@ -44,7 +44,7 @@ fn df_await_instance(call: &Call) -> Result<Reply, Failure> {
     let status = loop {
         let pause = if must_recheck { deadline.min(Instant::now() + RECHECK) } else { deadline };
         if let Some(status) =
-            shmem::wait_for(notices::channel(number), pause, || look(epoch, number).transpose())
+            shmem::wait_for(wakeups::channel(number), pause, || look(epoch, number).transpose())
         {
             break status?;
         }
@@ -74,7 +74,7 @@ fn not_found(id: &str) -> Failure {
 
 /// The final status, if there is one yet.
 fn look(epoch: Epoch, number: i64) -> Result<Option<String>, Failure> {
-    xact::glance(|| {
+    xact::read_and_unlock(|| {
         let store = epoch.lock()?;
         let Some(found) = cursor::find(&store, number, false) else {
             let reopened = || cursor::find(&store, number, false).map(|_| None);

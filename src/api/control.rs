@@ -3,9 +3,9 @@
 use outlast_engine::{Event, Failure, sqlstate};
 
 use super::{builders, invalid};
-use crate::errand::{self, Errand};
 use crate::export;
 use crate::pg::{Call, Reply, catalog, xact};
+use crate::runtime::dispatcher_request::{self, DispatcherRequest};
 use crate::store::launch::{self, Launch, Source};
 use crate::store::{Owner, Store, cursor, ending, inbox, instance, snapshot};
 
@@ -29,7 +29,10 @@ fn df_start(call: &Call) -> Result<Reply, Failure> {
     let launch = Launch { label, database, ..Launch::new(&store, owner, Source::Text(graph)) };
     let id = launch.id();
     match is_independent {
-        true => errand::ask(catalog::current_database(), &Errand::Start { epoch: store.epoch().0, launch })?,
+        true => dispatcher_request::ask(
+            catalog::current_database(),
+            &DispatcherRequest::Start { epoch: store.epoch().0, launch },
+        )?,
         false => launch.write(&store)?,
     }
     call.reply(id)

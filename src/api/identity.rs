@@ -1,11 +1,11 @@
 //! The facts that views and policies filter by, and the hooks that the install script needs.
 
 use outlast_engine::Failure;
-use outlast_roster::{DAWN, Duty};
+use outlast_roster::{EARLIEST, Work};
 
 use crate::pg::{Call, Reply, catalog, shmem};
 use crate::store::Store;
-use crate::{export, notices};
+use crate::{export, wakeups};
 
 export!(
     outlast_require_preload,
@@ -36,13 +36,13 @@ fn outlast_stamp(call: &Call) -> Result<Reply, Failure> {
 
 fn outlast_survey(call: &Call) -> Result<Reply, Failure> {
     shmem::require()?;
-    notices::survey();
+    wakeups::survey();
     call.void()
 }
 
 fn outlast_review_queues(call: &Call) -> Result<Reply, Failure> {
     shmem::require()?;
-    notices::duty(Duty::Queues, DAWN);
+    wakeups::work(Work::Queues(EARLIEST));
     call.void()
 }
 

@@ -69,7 +69,7 @@ fn outlast_waits(call: &Call) -> Result<Reply, Failure> {
             }
         } else {
             for wait in view::waits(&instance.graph, &snapshot.state) {
-                let step = |task: outlast_engine::TaskId| outlast_roster::Step {
+                let step = |task: outlast_engine::TaskId| outlast_roster::StepId {
                     database: catalog::current_database(),
                     epoch: store.epoch().0,
                     instance: instance.number,

@@ -10,20 +10,20 @@ mod identity;
 mod inspect;
 mod monitoring;
 mod net;
-mod rehearse;
 mod repair;
 mod schedules;
 mod signals;
+mod simulate;
 mod submit;
 mod variables;
 mod workers;
 
 use outlast_engine::{Failure, sqlstate};
 
-use crate::worker;
+use crate::pg::process;
 
 fn refuse_inside_workflow(what: &str) -> Result<(), Failure> {
-    if worker::is_executor() {
+    if process::is_executor() {
         return Err(Failure::new(
             sqlstate::OBJECT_NOT_IN_PREREQUISITE_STATE,
             format!("{what} cannot be called inside a workflow"),

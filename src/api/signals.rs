@@ -3,8 +3,8 @@
 use outlast_engine::{Failure, view};
 
 use super::{invalid, submit};
-use crate::errand::{self, Errand};
 use crate::pg::{Call, Reply, catalog, xact};
+use crate::runtime::dispatcher_request::{self, DispatcherRequest};
 use crate::store::definitions::{Privilege, Workflow};
 use crate::store::snapshot::{self, Snapshot};
 use crate::store::{Store, blobs, cursor, instance, keys, launch};
@@ -46,8 +46,8 @@ fn df_signal(call: &Call) -> Result<Reply, Failure> {
         // An instance that only this transaction can see can't get its signal any earlier than the commit.
         Some(found) if settings::signals_are_immediate() && !found.is_own => {
             launch::payload("signal data", &data)?;
-            let errand = Errand::Signal { epoch: store.epoch().0, instance, name, data };
-            errand::ask::<()>(catalog::current_database(), &errand)?;
+            let request = DispatcherRequest::Signal { epoch: store.epoch().0, instance, name, data };
+            dispatcher_request::ask::<()>(catalog::current_database(), &request)?;
         }
         Some(_) => blobs::add_signal(&store, instance, &name, &data)?,
     }

@@ -1,7 +1,7 @@
 //! What the roster says about this database: who is ready, and why work may be waiting.
 
 use outlast_engine::Failure;
-use outlast_roster::{Job, Oid, Phase, Reason, Slot};
+use outlast_roster::{Job, Oid, Reason, Slot, SlotPhase};
 
 use crate::pg::{Call, Reply, Timestamp, catalog, process, shmem, wal};
 use crate::store::{Store, instance};
@@ -13,7 +13,7 @@ fn outlast_workers(call: &Call) -> Result<Reply, Failure> {
     let (store, database) = (Store::open()?, catalog::current_database());
     // Readiness is recorded with its epoch, so a worker of an earlier installation can't appear here.
     let is_ready = |slot: &&Slot| {
-        let remote = slot.job.target() != database && slot.phase != Phase::Starting;
+        let remote = slot.job.target() != database && slot.phase != SlotPhase::Starting;
         slot.job.home() == database && (slot.epoch == Some(store.epoch().0) || remote)
     };
     let slots: Vec<Slot> = shmem::roster(|roster| roster.active().filter(is_ready).copied().collect());
@@ -21,7 +21,7 @@ fn outlast_workers(call: &Call) -> Result<Reply, Failure> {
         for (slot, process) in slots.iter().filter_map(|slot| Some((slot, slot.process?))) {
             let (kind, role) = match slot.job {
                 Job::Dispatcher(_) => ("dispatcher", None),
-                Job::Executor(lane) => ("executor", Some(lane.role)),
+                Job::Executor(queue) => ("executor", Some(queue.role)),
             };
             let is_callers = catalog::is_superuser() || role == Some(catalog::current_user());
             let step = slot.claims.iter().flatten().next().filter(|_| is_callers);
@@ -30,7 +30,7 @@ fn outlast_workers(call: &Call) -> Result<Reply, Failure> {
                 &kind,
                 &role,
                 &catalog::database(slot.job.target()).map(|entry| entry.name),
-                &if slot.phase == Phase::Idle { "idle" } else { "busy" },
+                &if slot.phase == SlotPhase::Idle { "idle" } else { "busy" },
                 &store.epoch().0,
                 &Timestamp(slot.started_at),
                 &step.map(|claim| instance::id(claim.step.instance)),
@@ -46,20 +46,21 @@ struct Observed {
     is_disk_full: bool,
     lacks_slots: bool,
     slots: u32,
-    /// Lanes that wait because `outlast.max_executors` are busy with other lanes.
-    unserved_lanes: usize,
+    /// Step queues that wait because `outlast.max_executors` are busy with other queues.
+    unserved_queues: usize,
     blocks: Vec<Reason>,
 }
 
 fn observe(database: Oid) -> Observed {
     let now = process::now();
     shmem::roster(|roster| {
-        let lanes = || roster.lanes.iter().filter(|lane| lane.key.home == database && lane.has_work());
+        let queues =
+            || roster.step_queues.iter().filter(|queue| queue.key.home == database && queue.has_work());
         let blocks = roster
             .database(database)
             .map(|entry| entry.block)
             .into_iter()
-            .chain(lanes().map(|lane| lane.block));
+            .chain(queues().map(|queue| queue.block));
         let served = |key| roster.active().any(|slot| slot.job == Job::Executor(key));
         Observed {
             has_launcher: roster.launcher.is_some(),
@@ -67,7 +68,7 @@ fn observe(database: Oid) -> Observed {
             is_disk_full: roster.full_disk.is_recent(now),
             lacks_slots: roster.waiting_for_slots(database, now),
             slots: roster.limits.slots,
-            unserved_lanes: lanes().filter(|lane| roster.is_contended() && !served(lane.key)).count(),
+            unserved_queues: queues().filter(|queue| roster.is_contended() && !served(queue.key)).count(),
             // A single death that the next worker has got over is not worth a warning.
             blocks: blocks
                 .filter(|block| block.holds(now) || block.count > 2)
@@ -148,7 +149,7 @@ fn outlast_worker_health(call: &Call) -> Result<Reply, Failure> {
             "Work is waiting for a background worker slot: pg_outlast could get only {}.",
             seen.slots
         );
-        let no_executor = format!("Steps of {} roles are waiting for an executor.", seen.unserved_lanes);
+        let no_executor = format!("Steps of {} roles are waiting for an executor.", seen.unserved_queues);
         let slots = [
             (
                 seen.lacks_slots,
@@ -157,7 +158,7 @@ fn outlast_worker_health(call: &Call) -> Result<Reply, Failure> {
                 "Raise max_worker_processes, and restart the server.",
             ),
             (
-                seen.unserved_lanes > 0,
+                seen.unserved_queues > 0,
                 "warning",
                 no_executor.as_str(),
                 "Raise outlast.max_executors, and max_worker_processes with it.",

@@ -7,7 +7,7 @@ use outlast_engine::{Failure, sqlstate};
 use outlast_roster::{Oid, Time};
 use serde::{Deserialize, Serialize};
 
-use super::responses::Reply;
+use super::responses::StoredResponse;
 use crate::pg::{Timestamp, catalog};
 use crate::settings;
 use crate::store::launch::{self, Launch, Source};
@@ -57,7 +57,7 @@ impl Callback {
         &self,
         store: &Store,
         owner: &Owner,
-        reply: &Reply,
+        reply: &StoredResponse,
         now: Time,
     ) -> Result<String, Failure> {
         let argument = if self.takes_row {
@@ -84,12 +84,12 @@ impl Callback {
 }
 
 /// Made by the database, so that it holds only what the database's encoding can.
-fn input(store: &Store, reply: &Reply, with_body: bool, now: Time) -> serde_json::Value {
+fn input(store: &Store, reply: &StoredResponse, with_body: bool, now: Time) -> serde_json::Value {
     let sql = "SELECT jsonb_build_object('id', $1, 'status_code', $2, 'content_type', $3, 'headers', $4, 'content', $5,
                    'timed_out', $6, 'error_msg', $7, 'created', $8, 'content_bytes', $9)";
     let (content, bytes) =
         (reply.content.as_ref().filter(|_| with_body), reply.content_bytes.as_ref().filter(|_| with_body));
-    let Reply { id, status_code, content_type, headers, timed_out, error_msg, .. } = reply;
+    let StoredResponse { id, status_code, content_type, headers, timed_out, error_msg, .. } = reply;
     store
         .value(
             sql,

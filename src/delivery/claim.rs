@@ -10,13 +10,13 @@ use std::rc::Rc;
 use outlast_engine::{Failure, sqlstate};
 use outlast_http::lanes::{Lanes, Position, QUEUES};
 use outlast_http::url::endpoint_of_lane;
-use outlast_roster::{DAWN, NEVER, Time};
+use outlast_roster::{EARLIEST, NEVER, Time};
 
 use super::endpoints::{self, Directory};
-use super::flight::{Flight, Ticket};
+use super::flight::{AttemptId, Flight};
 use super::message::{Message, Outgoing};
 use super::order::{self, Turn};
-use super::queue::{self, Access, Queue};
+use super::queue::{self, Access, RequestQueue};
 use super::{News, PAUSE, settings};
 use crate::pg::process;
 use crate::pg::spi::Row;
@@ -26,7 +26,7 @@ const DISCOVERY_BATCH: usize = 2000;
 /// Rows read beyond those wanted, since some may be in flight already.
 const READ_AHEAD: usize = 16;
 
-pub struct Claim {
+pub struct ClaimedRequest {
     pub flight: Flight,
     pub outgoing: Result<Outgoing, Failure>,
 }
@@ -36,7 +36,7 @@ pub struct Backlog {
     /// For each queue, the first request that no lane has been told of.
     undiscovered: [Option<Position>; QUEUES],
     lanes: Lanes,
-    claimed: BTreeSet<Ticket>,
+    claimed: BTreeSet<AttemptId>,
     /// The `order_key` of each claimed request, and whether the first of that line is waiting for it.
     busy_lines: HashMap<String, bool>,
     /// When to read everything again, because something was passed over.
@@ -48,11 +48,11 @@ pub struct Backlog {
 
 impl Backlog {
     pub fn hear(&mut self, news: &News, now: Time) {
-        if news.due == DAWN {
+        if news.due == EARLIEST {
             self.lanes.forget_limits(now + endpoints::REMEMBERED_SPACING);
         }
         if news.due != NEVER {
-            Queue::ALL.into_iter().for_each(|queue| self.rewind(queue, Position::first_at(news.due)));
+            RequestQueue::ALL.into_iter().for_each(|queue| self.rewind(queue, Position::first_at(news.due)));
         }
         self.lines_checked &= !news.deleted;
     }
@@ -76,7 +76,7 @@ impl Backlog {
     }
 
     pub fn release(&mut self, flight: &Flight) {
-        self.claimed.remove(&flight.ticket);
+        self.claimed.remove(&flight.attempt_id);
         self.lanes.finish(&flight.lane, flight.bytes);
         // Only a recorded outcome moves a line, and this attempt may have had none.
         if flight.order_key.as_ref().and_then(|key| self.busy_lines.remove(key)) == Some(true) {
@@ -86,17 +86,17 @@ impl Backlog {
 
     pub fn put_back(&mut self, flight: &Flight) {
         self.release(flight);
-        self.rewind(flight.ticket.queue, flight.ticket.at);
+        self.rewind(flight.attempt_id.queue, flight.attempt_id.at);
     }
 
-    fn rewind(&mut self, queue: Queue, to: Position) {
+    fn rewind(&mut self, queue: RequestQueue, to: Position) {
         let from = &mut self.undiscovered[queue as usize];
         *from = Some(from.map_or(to, |from| from.min(to)));
     }
 
     pub fn discover(&mut self, store: &Store, access: Access, now: Time) {
         if self.revisit_at.take_if(|at| *at <= now).is_some() {
-            Queue::ALL.into_iter().for_each(|queue| self.rewind(queue, Position::first_at(DAWN)));
+            RequestQueue::ALL.into_iter().for_each(|queue| self.rewind(queue, Position::first_at(EARLIEST)));
             self.lines_checked = false;
         }
         if !self.lines_checked && access.is_full() && now >= self.lines_checked_at + PAUSE {
@@ -110,7 +110,7 @@ impl Backlog {
             };
             let found = queue.due(store, from, now, DISCOVERY_BATCH);
             for (at, lane) in
-                found.iter().filter(|(at, _)| !self.claimed.contains(&Ticket { queue, at: *at }))
+                found.iter().filter(|(at, _)| !self.claimed.contains(&AttemptId { queue, at: *at }))
             {
                 self.lanes.found(lane, queue as usize, *at);
             }
@@ -126,7 +126,7 @@ impl Backlog {
     }
 
     /// Adds to `claims` as it goes, so that after an error the caller knows which slots to give back.
-    pub fn claim(&mut self, store: &Store, access: Access, slots: usize, claims: &mut Vec<Claim>) {
+    pub fn claim(&mut self, store: &Store, access: Access, slots: usize, claims: &mut Vec<ClaimedRequest>) {
         let now = process::now();
         let ready = self.lanes.ready(slots, now);
         let mut directory = Directory::default();
@@ -137,7 +137,7 @@ impl Backlog {
             self.lanes.pause(lane, pace.not_before);
             let before = claims.len();
             for (queue, from) in self.lanes.unread(lane) {
-                let queue = Queue::ALL[queue];
+                let queue = RequestQueue::ALL[queue];
                 let wanted = self.lanes.allowance(lane, slots, ready.len() - served, now);
                 if wanted > 0 && access.allows(queue) {
                     self.read(store, Reading { queue, lane, from, wanted, now }, &mut directory, claims);
@@ -151,7 +151,13 @@ impl Backlog {
         }
     }
 
-    fn read(&mut self, store: &Store, reading: Reading, directory: &mut Directory, claims: &mut Vec<Claim>) {
+    fn read(
+        &mut self,
+        store: &Store,
+        reading: Reading,
+        directory: &mut Directory,
+        claims: &mut Vec<ClaimedRequest>,
+    ) {
         let Reading { queue, lane, from, wanted, now } = reading;
         let (limit, enough) = (wanted + READ_AHEAD, claims.len() + wanted);
         let (mut next, mut stop) = (from, None);
@@ -181,14 +187,14 @@ impl Backlog {
         reading: &Reading,
         row: &Row,
         directory: &mut Directory,
-        claims: &mut Vec<Claim>,
+        claims: &mut Vec<ClaimedRequest>,
     ) -> bool {
-        let ticket = Ticket { queue: reading.queue, at: queue::position(row) };
-        if self.claimed.contains(&ticket) {
+        let attempt_id = AttemptId { queue: reading.queue, at: queue::position(row) };
+        if self.claimed.contains(&attempt_id) {
             return true;
         }
         let order_key: Option<String> = row.get("order_key");
-        if order_key.as_ref().is_some_and(|key| !self.has_turn(store, key, ticket, reading.now)) {
+        if order_key.as_ref().is_some_and(|key| !self.has_turn(store, key, attempt_id, reading.now)) {
             return true;
         }
         let message = Message::read(reading.queue, row);
@@ -196,11 +202,11 @@ impl Backlog {
         if !self.lanes.start(reading.lane, bytes, reading.now) {
             return false;
         }
-        self.claimed.insert(ticket);
+        self.claimed.insert(attempt_id);
         self.busy_lines.extend(order_key.clone().map(|key| (key, false)));
-        let flight = Flight { ticket, lane: Rc::clone(reading.lane), bytes, order_key };
+        let flight = Flight { attempt_id, lane: Rc::clone(reading.lane), bytes, order_key };
         // Listed before anything can raise, or its slot would never be given back.
-        claims.push(Claim { flight, outgoing: Err(Failure::new(sqlstate::INTERNAL_ERROR, "")) });
+        claims.push(ClaimedRequest { flight, outgoing: Err(Failure::new(sqlstate::INTERNAL_ERROR, "")) });
         let last = claims.len() - 1;
         claims[last].outgoing = message.and_then(|message| message.load(store, row, directory));
         // Or a role with no right to an endpoint could use up its rate.
@@ -210,9 +216,9 @@ impl Backlog {
         true
     }
 
-    fn has_turn(&mut self, store: &Store, key: &str, ticket: Ticket, now: Time) -> bool {
+    fn has_turn(&mut self, store: &Store, key: &str, attempt_id: AttemptId, now: Time) -> bool {
         let busy = self.busy_lines.get_mut(key);
-        match order::take_turn(store, key, ticket.at.id, busy.is_some()) {
+        match order::take_turn(store, key, attempt_id.at.id, busy.is_some()) {
             Turn::Now => return true,
             Turn::Waiting { first } => busy.into_iter().for_each(|awaited| *awaited |= first),
             Turn::Locked => self.look_again(now + 10 * PAUSE),
@@ -223,7 +229,7 @@ impl Backlog {
 
 #[derive(Clone, Copy)]
 struct Reading<'a> {
-    queue: Queue,
+    queue: RequestQueue,
     lane: &'a Rc<str>,
     from: Position,
     wanted: usize,

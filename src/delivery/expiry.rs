@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use outlast_roster::{DAWN, NEVER, SECOND, Time};
+use outlast_roster::{EARLIEST, NEVER, SECOND, Time};
 
 use super::queue::Access;
 use super::settings;
@@ -18,7 +18,7 @@ const RESTART_EVERY: Time = 60 * SECOND;
 thread_local! {
     /// How far the responses have been swept, and when that sweep began at the start. Always beginning
     /// there would pass every dead row that an old snapshot keeps.
-    static SWEPT: Cell<(Time, Time)> = const { Cell::new((DAWN, 0)) };
+    static SWEPT: Cell<(Time, Time)> = const { Cell::new((EARLIEST, 0)) };
 }
 
 /// Deletes a batch of what has expired. Returns when to come back.
@@ -38,7 +38,7 @@ pub fn expire(store: &Store) -> Time {
 fn responses(store: &Store, cutoff: Time, now: Time) -> (Option<Time>, Time) {
     let (from, began) = Some(SWEPT.get())
         .filter(|(_, began)| (*began..*began + RESTART_EVERY).contains(&now))
-        .unwrap_or((DAWN, now));
+        .unwrap_or((EARLIEST, now));
     let sql = "SELECT ctid::text AS place, coalesce(spared_at, created) AS since,
                spared_at IS NOT NULL AS spared FROM net._http_response
                WHERE coalesce(spared_at, created) BETWEEN $1 AND $2
@@ -53,7 +53,7 @@ fn responses(store: &Store, cutoff: Time, now: Time) -> (Option<Time>, Time) {
     SWEPT.set((if rows.is_empty() { from } else { reached }, began));
     let sql = "SELECT min(coalesce(spared_at, created)) FROM net._http_response WHERE coalesce(spared_at, created) >= $1";
     let oldest = store.value::<Timestamp>(sql, &[&Timestamp(reached)]);
-    (oldest.map(|oldest| oldest.0), if from == DAWN { NEVER } else { began + RESTART_EVERY })
+    (oldest.map(|oldest| oldest.0), if from == EARLIEST { NEVER } else { began + RESTART_EVERY })
 }
 
 /// Halves a batch until the rows that can't be deleted are found. Each of those is spared for another TTL.
@@ -93,7 +93,7 @@ fn notes(store: &Store, cutoff: Time, now: Time) -> Option<Time> {
                 SELECT count(*) FROM old";
     let swept = store.value::<i64>(keys, &[&Timestamp(cutoff), &Timestamp(now + SECOND), &BATCH]);
     // Short of a whole batch, whatever is still too old is locked, and coming straight back would spin.
-    let floor = if swept == Some(BATCH) { DAWN } else { cutoff + SECOND };
+    let floor = if swept == Some(BATCH) { EARLIEST } else { cutoff + SECOND };
     store.execute("DELETE FROM outlast.egress_refusal WHERE last_refused_at <= $1", &[&Timestamp(cutoff)]);
     let oldest = "SELECT least((SELECT min(kept_since) FROM outlast.request_key),
                                (SELECT min(last_refused_at) FROM outlast.egress_refusal))";

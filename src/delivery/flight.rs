@@ -8,37 +8,37 @@ use outlast_http::lanes::Position;
 use outlast_http::{Error, Response};
 use outlast_roster::Time;
 
-use super::queue::Queue;
+use super::queue::RequestQueue;
 use crate::pg::process;
 
 /// Names an attempt. An id alone would not: `TRUNCATE ... RESTART IDENTITY` gives it to another request.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Ticket {
-    pub queue: Queue,
+pub struct AttemptId {
+    pub queue: RequestQueue,
     pub at: Position,
 }
 
 /// Holds a slot of its lane.
 pub struct Flight {
-    pub ticket: Ticket,
+    pub attempt_id: AttemptId,
     pub lane: Rc<str>,
     pub bytes: usize,
     pub order_key: Option<String>,
 }
 
-pub struct Ended {
+pub struct EndedFlight {
     pub flight: Flight,
     pub attempt: Attempt,
 }
 
 pub struct Attempt {
-    pub outcome: Result<Response, Fault>,
+    pub outcome: Result<Response, SendError>,
     pub started_at: Time,
     pub ended_at: Time,
 }
 
 /// Why there is no response.
-pub enum Fault {
+pub enum SendError {
     Attempt(Error),
     /// It could not be made into a request.
     Rejected(Failure),
@@ -46,9 +46,9 @@ pub enum Fault {
 }
 
 impl Flight {
-    pub fn end(self, outcome: Result<Response, Fault>, elapsed: Duration) -> Ended {
+    pub fn end(self, outcome: Result<Response, SendError>, elapsed: Duration) -> EndedFlight {
         let ended_at = process::now();
-        Ended {
+        EndedFlight {
             flight: self,
             attempt: Attempt { outcome, started_at: ended_at - elapsed.as_micros() as Time, ended_at },
         }
@@ -65,14 +65,14 @@ impl Attempt {
     }
 
     pub fn has_timed_out(&self) -> bool {
-        matches!(self.outcome, Err(Fault::Attempt(Error::Timeout { .. })))
+        matches!(self.outcome, Err(SendError::Attempt(Error::Timeout { .. })))
     }
 
     pub fn error(&self) -> Option<String> {
         self.outcome.as_ref().err().map(|fault| match fault {
-            Fault::Attempt(error) => error.to_string(),
-            Fault::Rejected(failure) => failure.message.clone(),
-            Fault::Cancelled => "the request was cancelled".to_owned(),
+            SendError::Attempt(error) => error.to_string(),
+            SendError::Rejected(failure) => failure.message.clone(),
+            SendError::Cancelled => "the request was cancelled".to_owned(),
         })
     }
 

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::endpoints::Directory;
-use super::queue::Queue;
+use super::queue::RequestQueue;
 use super::{Callback, max_request_bytes};
 use crate::pg::spi::Row;
 use crate::pg::{Jsonb, catalog};
@@ -67,9 +67,9 @@ pub struct Outgoing {
 
 impl Message {
     /// Trusts nothing: anybody with the grant can insert into `net`'s queue.
-    pub fn read(queue: Queue, row: &Row) -> Result<Self, Failure> {
+    pub fn read(queue: RequestQueue, row: &Row) -> Result<Self, Failure> {
         check_body_size(body_size(row))?;
-        if queue == Queue::Steps {
+        if queue == RequestQueue::Steps {
             return store::decode(&row.get::<Vec<u8>>("head"));
         }
         Ok(Self {

@@ -23,12 +23,12 @@ use std::os::fd::{AsRawFd, RawFd};
 
 use outlast_engine::Failure;
 use outlast_http::{Client, Token};
-use outlast_roster::{DAWN, MILLISECOND, NEVER, SECOND, Time};
+use outlast_roster::{EARLIEST, MILLISECOND, NEVER, SECOND, SlotTicket, Time};
 
 pub use callback::Callback;
-use claim::{Backlog, Claim};
+use claim::{Backlog, ClaimedRequest};
 pub use expiry::expire;
-use flight::{Ended, Fault, Flight};
+use flight::{EndedFlight, Flight, SendError};
 use queue::Access;
 pub use settings::{define_settings, max_request_bytes};
 pub use steps::{abandon_step, enqueue_step};
@@ -36,9 +36,8 @@ pub use steps::{abandon_step, enqueue_step};
 use crate::fault;
 use crate::pg::wal::{self, Lsn};
 use crate::pg::xact::Durability;
-use crate::pg::{guc, process};
-use crate::store::Store;
-use crate::worker::Worker;
+use crate::pg::{guc, process, shmem};
+use crate::store::{Epoch, Store};
 
 /// How soon to look again at something that is locked, or to ask again for leave to start requests.
 const PAUSE: Time = 100 * MILLISECOND;
@@ -55,9 +54,16 @@ pub fn is_delivering() -> bool {
     DELIVERING.get()
 }
 
+/// The dispatcher that sends: its slot, and the installation that it serves.
+#[derive(Clone, Copy)]
+pub struct Sender {
+    pub ticket: SlotTicket,
+    pub epoch: Epoch,
+}
+
 /// What the dispatcher passes on from the roster.
 pub struct News {
-    /// The earliest due time of requests committed since the last turn; `DAWN` after a survey.
+    /// The earliest due time of requests committed since the last turn; `EARLIEST` after a survey.
     pub due: Time,
     /// Requests were deleted, perhaps while in flight.
     pub deleted: bool,
@@ -72,11 +78,11 @@ pub struct Delivery {
     client: Option<Client>,
     backlog: Backlog,
     /// Claimed, and waiting for the standby to have `staged_for`.
-    staged: Vec<Claim>,
+    staged: Vec<ClaimedRequest>,
     staged_for: Lsn,
     staged_at: Time,
     flying: HashMap<Token, Flight>,
-    ended: Vec<Ended>,
+    ended: Vec<EndedFlight>,
     settle_at: Time,
     /// Some of our requests may be gone from their queues.
     doubtful: bool,
@@ -88,7 +94,7 @@ pub struct Delivery {
 
 impl Delivery {
     /// Does what can be done without waiting.
-    pub fn turn(&mut self, worker: &Worker, news: News) -> Result<(), Failure> {
+    pub fn turn(&mut self, sender: Sender, news: News) -> Result<(), Failure> {
         DELIVERING.set(true);
         let now = process::now();
         self.hear(&news, now);
@@ -98,11 +104,11 @@ impl Delivery {
         }
         // Set first, since a failure may also leave here by unwinding.
         self.failed_at = Some(now);
-        self.forget_deleted(worker, now)?;
+        self.forget_deleted(sender, now)?;
         if !self.ended.is_empty() && self.settle_at <= now {
-            self.settle(worker)?;
+            self.settle(sender)?;
         }
-        self.claim(worker)?;
+        self.claim(sender)?;
         self.start()?;
         self.failed_at = None;
         Ok(())
@@ -129,7 +135,8 @@ impl Delivery {
             // Nothing tells us of a standby's progress, so look again after half the wait so far.
             when(!self.staged.is_empty(), now + ((now - self.staged_at) / 2).clamp(MILLISECOND / 2, PAUSE)),
         ];
-        let own = own.into_iter().fold(NEVER, Time::min).max(self.failed_at.map_or(DAWN, |at| at + SECOND));
+        let own =
+            own.into_iter().fold(NEVER, Time::min).max(self.failed_at.map_or(EARLIEST, |at| at + SECOND));
         let transfers = self.client.as_ref().and_then(Client::timeout);
         own.min(transfers.map_or(NEVER, |timeout| now + timeout.as_micros() as Time))
     }
@@ -167,14 +174,14 @@ impl Delivery {
     fn collect(&mut self) {
         for finished in self.client.iter_mut().flat_map(Client::drive) {
             if let Some(flight) = self.flying.remove(&finished.token) {
-                self.ended.push(flight.end(finished.outcome.map_err(Fault::Attempt), finished.elapsed));
-                self.settle_at = DAWN;
+                self.ended.push(flight.end(finished.outcome.map_err(SendError::Attempt), finished.elapsed));
+                self.settle_at = EARLIEST;
             }
         }
     }
 
     /// Stops the requests that somebody has cancelled or deleted, which frees their slots.
-    fn forget_deleted(&mut self, worker: &Worker, now: Time) -> Result<(), Failure> {
+    fn forget_deleted(&mut self, sender: Sender, now: Time) -> Result<(), Failure> {
         if !self.doubtful {
             return Ok(());
         }
@@ -182,16 +189,16 @@ impl Delivery {
             .flying
             .values()
             .chain(self.staged.iter().map(|claim| &claim.flight))
-            .map(|flight| flight.ticket)
+            .map(|flight| flight.attempt_id)
             .collect();
-        let (gone, certain) = transact(worker, Durability::Deferred, |store, access| {
+        let (gone, certain) = transact(sender, Durability::Deferred, |store, access| {
             Ok((queue::missing(store, access, &ours), access.is_full()))
         })?;
-        for (token, flight) in self.flying.extract_if(|_, flight| gone.contains(&flight.ticket)) {
+        for (token, flight) in self.flying.extract_if(|_, flight| gone.contains(&flight.attempt_id)) {
             self.client.iter_mut().for_each(|client| client.abort(token));
             self.backlog.release(&flight);
         }
-        for claim in self.staged.extract_if(.., |claim| gone.contains(&claim.flight.ticket)) {
+        for claim in self.staged.extract_if(.., |claim| gone.contains(&claim.flight.attempt_id)) {
             self.backlog.release(&claim.flight);
         }
         self.doubtful = !certain;
@@ -201,13 +208,13 @@ impl Delivery {
         Ok(())
     }
 
-    fn settle(&mut self, worker: &Worker) -> Result<(), Failure> {
+    fn settle(&mut self, sender: Sender) -> Result<(), Failure> {
         // A commit that waited for a standby would stall every timer. If a failover undoes it, the
         // request is sent again, and `start` sends nothing that follows from it meanwhile.
         let settled =
-            transact(worker, Durability::Local, |store, access| settle::record(store, access, &self.ended))?;
+            transact(sender, Durability::Local, |store, access| settle::record(store, access, &self.ended))?;
         fault::point("http.committed");
-        for ended in self.ended.extract_if(.., |ended| settled.done.contains(&ended.flight.ticket)) {
+        for ended in self.ended.extract_if(.., |ended| settled.done.contains(&ended.flight.attempt_id)) {
             self.backlog.release(&ended.flight);
         }
         if settled.line_is_stuck {
@@ -217,26 +224,26 @@ impl Delivery {
         Ok(())
     }
 
-    fn claim(&mut self, worker: &Worker) -> Result<(), Failure> {
+    fn claim(&mut self, sender: Sender) -> Result<(), Failure> {
         let now = process::now();
         if self.is_draining() || !self.staged.is_empty() || self.backlog.next_due(self.slots()) > now {
             return Ok(());
         }
         let mut claims = Vec::new();
-        let outcome = transact(worker, Durability::Deferred, |store, access| {
+        let outcome = transact(sender, Durability::Deferred, |store, access| {
             self.backlog.discover(store, access, now);
             let wanted = self.backlog.has_ready_lane(self.slots(), now);
-            let allowed = wanted && worker.may_linger(now);
+            let allowed = wanted && shmem::roster(|roster| roster.may_send(sender.ticket, now));
             if allowed {
                 let slots = open(&mut self.client)?.slots();
                 self.backlog.claim(store, access, slots, &mut claims);
             }
-            self.quiet_until = if access.is_full() && wanted == allowed { DAWN } else { now + PAUSE };
+            self.quiet_until = if access.is_full() && wanted == allowed { EARLIEST } else { now + PAUSE };
             Ok(())
         });
         if let Err(failure) = outcome {
             claims.iter().for_each(|claim| self.backlog.release(&claim.flight));
-            self.backlog.look_again(DAWN);
+            self.backlog.look_again(EARLIEST);
             return Err(failure);
         }
         if !claims.is_empty() {
@@ -257,12 +264,12 @@ impl Delivery {
         }
         fault::point("http.send");
         let client = open(&mut self.client)?;
-        for Claim { flight, outgoing } in self.staged.drain(..) {
+        for ClaimedRequest { flight, outgoing } in self.staged.drain(..) {
             match outgoing.and_then(|outgoing| outgoing.seal(process::now())) {
                 Ok(request) => drop(self.flying.insert(client.start(request), flight)),
                 Err(failure) => {
-                    self.ended.push(flight.end(Err(Fault::Rejected(failure)), Default::default()));
-                    self.settle_at = DAWN;
+                    self.ended.push(flight.end(Err(SendError::Rejected(failure)), Default::default()));
+                    self.settle_at = EARLIEST;
                 }
             }
         }
@@ -282,10 +289,11 @@ fn open(client: &mut Option<Client>) -> Result<&mut Client, Failure> {
 
 /// Never waits for a table, and not long for anything else: timers and other requests would wait too.
 fn transact<T>(
-    worker: &Worker,
+    sender: Sender,
     durability: Durability,
     body: impl FnOnce(&Store, Access) -> Result<T, Failure>,
 ) -> Result<T, Failure> {
-    worker
+    sender
+        .epoch
         .transact(durability, |store| guc::with(&[(c"lock_timeout", c"1s")], || body(store, Access::take())))
 }

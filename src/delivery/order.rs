@@ -3,12 +3,12 @@
 //! Only the dispatcher moves a line. Were callers to decide whether to wait, one could join just as the
 //! request ahead of it ended, and wait for ever.
 
-use outlast_roster::Duty;
+use outlast_roster::Work;
 
-use crate::notices;
 use crate::pg::datum::Array;
 use crate::pg::{Timestamp, process};
 use crate::store::Store;
+use crate::wakeups;
 
 pub enum Turn {
     Now,
@@ -67,7 +67,7 @@ fn release(store: &Store, mut ids: Vec<i64>) -> bool {
     ids.sort_unstable();
     ids.dedup();
     let now = process::now();
-    notices::duty(Duty::Http, now);
+    wakeups::work(Work::Http(now));
     set_due(store, ids, Some(Timestamp(now)))
 }
 

@@ -10,14 +10,14 @@ use std::ffi::CStr;
 use outlast_http::lanes::Position;
 use outlast_roster::Time;
 
-use super::flight::Ticket;
+use super::flight::AttemptId;
 use crate::pg::datum::Array;
 use crate::pg::spi::Row;
 use crate::pg::{Timestamp, catalog, lock};
 use crate::store::Store;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Queue {
+pub enum RequestQueue {
     /// `net.http_request_queue`
     Net,
     /// `outlast.request`
@@ -28,8 +28,8 @@ pub enum Queue {
 macro_rules! select {
     ($queue:expr, [$net:literal, $steps:literal], $rest:literal) => {
         match $queue {
-            Queue::Net => concat!("SELECT id, due", $net, " FROM net.http_request_queue ", $rest),
-            Queue::Steps => concat!("SELECT id, due", $steps, " FROM outlast.request ", $rest),
+            RequestQueue::Net => concat!("SELECT id, due", $net, " FROM net.http_request_queue ", $rest),
+            RequestQueue::Steps => concat!("SELECT id, due", $steps, " FROM outlast.request ", $rest),
         }
     };
 }
@@ -54,12 +54,12 @@ impl Access {
         self.net
     }
 
-    pub fn allows(self, queue: Queue) -> bool {
-        self.net || queue == Queue::Steps
+    pub fn allows(self, queue: RequestQueue) -> bool {
+        self.net || queue == RequestQueue::Steps
     }
 
-    pub fn queues(self) -> impl Iterator<Item = Queue> {
-        Queue::ALL.into_iter().filter(move |queue| self.allows(*queue))
+    pub fn queues(self) -> impl Iterator<Item = RequestQueue> {
+        RequestQueue::ALL.into_iter().filter(move |queue| self.allows(*queue))
     }
 }
 
@@ -68,8 +68,8 @@ pub fn position(row: &Row) -> Position {
     Position { due: row.get::<Option<Timestamp>>("due").map_or(Time::MAX, |due| due.0), id: row.get("id") }
 }
 
-impl Queue {
-    pub const ALL: [Queue; 2] = [Queue::Net, Queue::Steps];
+impl RequestQueue {
+    pub const ALL: [RequestQueue; 2] = [RequestQueue::Net, RequestQueue::Steps];
 
     /// Up to `limit` requests that are due, from `from` on, each with its lane.
     pub fn due(self, store: &Store, from: Position, now: Time, limit: usize) -> Vec<(Position, String)> {
@@ -116,37 +116,40 @@ impl Queue {
     pub fn lock<T>(
         self,
         store: &Store,
-        tickets: &[Ticket],
+        attempt_ids: &[AttemptId],
         mut read: impl FnMut(&Row) -> T,
-    ) -> Vec<(Ticket, T)> {
+    ) -> Vec<(AttemptId, T)> {
         let sql = select!(
             self,
             [", owner, owner_name, options, attempts_made, attempts, order_key", ", instance, task"],
             "WHERE id = ANY ($1) FOR UPDATE SKIP LOCKED"
         );
-        self.look_up(store, sql, tickets, |row| (Ticket { queue: self, at: position(row) }, read(row)))
+        self.look_up(store, sql, attempt_ids, |row| (AttemptId { queue: self, at: position(row) }, read(row)))
     }
 
     fn look_up<T>(
         self,
         store: &Store,
         sql: &'static str,
-        tickets: &[Ticket],
+        attempt_ids: &[AttemptId],
         read: impl FnMut(&Row) -> T,
     ) -> Vec<T> {
-        let ids: Vec<i64> =
-            tickets.iter().filter(|ticket| ticket.queue == self).map(|ticket| ticket.at.id).collect();
+        let ids: Vec<i64> = attempt_ids
+            .iter()
+            .filter(|attempt_id| attempt_id.queue == self)
+            .map(|attempt_id| attempt_id.at.id)
+            .collect();
         if ids.is_empty() { Vec::new() } else { store.query(sql, &[&Array(ids)], read) }
     }
 }
 
-/// Those of `tickets` whose rows are certainly gone, or have been given another due time.
-pub fn missing(store: &Store, access: Access, tickets: &[Ticket]) -> BTreeSet<Ticket> {
+/// Those of `attempt_ids` whose rows are certainly gone, or have been given another due time.
+pub fn missing(store: &Store, access: Access, attempt_ids: &[AttemptId]) -> BTreeSet<AttemptId> {
     let mut missing: BTreeSet<_> =
-        tickets.iter().copied().filter(|ticket| access.allows(ticket.queue)).collect();
+        attempt_ids.iter().copied().filter(|attempt_id| access.allows(attempt_id.queue)).collect();
     for queue in access.queues() {
         let sql = select!(queue, ["", ""], "WHERE id = ANY ($1)");
-        queue.look_up(store, sql, tickets, |row| missing.remove(&Ticket { queue, at: position(row) }));
+        queue.look_up(store, sql, attempt_ids, |row| missing.remove(&AttemptId { queue, at: position(row) }));
     }
     missing
 }

@@ -3,23 +3,23 @@
 use outlast_engine::Failure;
 use outlast_http::retry::MAX_ATTEMPTS;
 use outlast_http::{Response, text};
-use outlast_roster::{Duty, Time};
+use outlast_roster::{Time, Work};
 use serde_json::{Map, Value, json};
 
-use super::flight::{Attempt, Fault, unreadable};
+use super::flight::{Attempt, SendError, unreadable};
 use super::message::Options;
 use super::settings;
-use crate::notices;
 use crate::pg::datum::Array;
 use crate::pg::spi::Row;
 use crate::pg::{self, Jsonb, Timestamp, ToDatum, guc, process};
 use crate::store::{Owner, Store};
+use crate::wakeups;
 
 /// How much of a failing body the history of attempts keeps.
 const EXCERPT_BYTES: usize = 512;
 
 /// A request's row, which this transaction has locked.
-pub struct Pending {
+pub struct QueuedRequest {
     pub id: i64,
     pub order_key: Option<String>,
     owner: Owner,
@@ -38,7 +38,7 @@ pub struct Evasion {
 
 /// A row of `net._http_response`.
 #[derive(Default)]
-pub struct Reply {
+pub struct StoredResponse {
     pub id: i64,
     pub status_code: Option<i32>,
     pub content_type: Option<String>,
@@ -51,7 +51,7 @@ pub struct Reply {
     on_response_instance: Option<String>,
 }
 
-impl Pending {
+impl QueuedRequest {
     pub fn read(row: &Row) -> Self {
         Self {
             id: row.get("id"),
@@ -71,7 +71,7 @@ impl Pending {
         let policy = self.options.retry.as_ref()?;
         let transient = match &attempt.outcome {
             Ok(response) => policy.retries_status(response.status),
-            Err(fault) => matches!(fault, Fault::Attempt(error) if error.is_transient()),
+            Err(fault) => matches!(fault, SendError::Attempt(error) if error.is_transient()),
         };
         let jitter = || f64::from(u32::from_ne_bytes(process::random())) / f64::from(u32::MAX);
         let wait =
@@ -82,7 +82,7 @@ impl Pending {
     /// The history with `attempt` added, if the request keeps one. Times are microseconds since 1970.
     fn history_with(&self, attempt: &Attempt, retry_at: Option<Time>) -> Result<Option<Value>, Failure> {
         let mut history = self.history.clone();
-        if self.options.retry.is_some() && !matches!(attempt.outcome, Err(Fault::Cancelled)) {
+        if self.options.retry.is_some() && !matches!(attempt.outcome, Err(SendError::Cancelled)) {
             let failing =
                 attempt.outcome.as_ref().ok().filter(|response| retry_at.is_some() || response.status >= 400);
             let excerpt =
@@ -104,8 +104,8 @@ impl Pending {
     }
 }
 
-impl Reply {
-    fn new(pending: &Pending, attempt: &Attempt) -> Result<Self, Failure> {
+impl StoredResponse {
+    fn new(pending: &QueuedRequest, attempt: &Attempt) -> Result<Self, Failure> {
         let mut reply = Self {
             id: pending.id,
             timed_out: attempt.has_timed_out(),
@@ -144,16 +144,20 @@ impl Reply {
 }
 
 /// Ends a request that the caller has locked.
-pub fn cancel(store: &Store, pending: Pending) -> Result<(), Failure> {
+pub fn cancel(store: &Store, pending: QueuedRequest) -> Result<(), Failure> {
     let now = process::now();
     write(
         store,
-        &[(pending, &Attempt { outcome: Err(Fault::Cancelled), started_at: now, ended_at: now })],
+        &[(pending, &Attempt { outcome: Err(SendError::Cancelled), started_at: now, ended_at: now })],
         Evasion::default(),
     )
 }
 
-pub(super) fn write(store: &Store, batch: &[(Pending, &Attempt)], evasion: Evasion) -> Result<(), Failure> {
+pub(super) fn write(
+    store: &Store,
+    batch: &[(QueuedRequest, &Attempt)],
+    evasion: Evasion,
+) -> Result<(), Failure> {
     let now = process::now();
     let (mut ended, mut replies) = (Vec::new(), Vec::new());
     for (pending, attempt) in batch {
@@ -161,12 +165,12 @@ pub(super) fn write(store: &Store, batch: &[(Pending, &Attempt)], evasion: Evasi
             let sql = "UPDATE net.http_request_queue SET due = $2, attempts_made = attempts_made + 1,
                        attempts = $3 WHERE id = $1";
             store.execute(sql, &[&pending.id, &Timestamp(due), &pending.history_with(attempt, Some(due))?]);
-            notices::duty(Duty::Http, due);
+            wakeups::work(Work::Http(due));
             continue;
         }
         replies.extend(end(store, pending, attempt, now)?.map(|reply| (reply, &pending.owner)));
         ended.push(pending.id);
-        notices::ended(pending.id);
+        wakeups::ended(pending.id);
     }
     if ended.is_empty() {
         return Ok(());
@@ -179,12 +183,17 @@ pub(super) fn write(store: &Store, batch: &[(Pending, &Attempt)], evasion: Evasi
     let settings: &[_] =
         if evasion.skip_triggers { &[(c"session_replication_role", c"replica")] } else { &[] };
     guc::with(settings, || insert(store, &replies, now));
-    notices::duty(Duty::Retention, now + settings::ttl(store));
+    wakeups::work(Work::Retention(now + settings::ttl(store)));
     Ok(())
 }
 
 /// Does all that a final outcome calls for, but for storing the response, which it returns if one is wanted.
-fn end(store: &Store, pending: &Pending, attempt: &Attempt, now: Time) -> Result<Option<Reply>, Failure> {
+fn end(
+    store: &Store,
+    pending: &QueuedRequest,
+    attempt: &Attempt,
+    now: Time,
+) -> Result<Option<StoredResponse>, Failure> {
     let options = &pending.options;
     if let Some(key) = &options.dedup_key {
         // A dead letter outlives its key, which may be another request's by the time it is sent again.
@@ -195,7 +204,7 @@ fn end(store: &Store, pending: &Pending, attempt: &Attempt, now: Time) -> Result
     if !wanted && options.on_response.is_none() {
         return Ok(None);
     }
-    let mut reply = Reply::new(pending, attempt)?;
+    let mut reply = StoredResponse::new(pending, attempt)?;
     if let Some(callback) = &options.on_response {
         reply.on_response_instance = Some(callback.start(store, &pending.owner, &reply, now)?);
     }
@@ -203,7 +212,7 @@ fn end(store: &Store, pending: &Pending, attempt: &Attempt, now: Time) -> Result
         attempt.status().is_some_and(|status| policy.retries_status(status))
     };
     let dead = options.retry.as_ref().is_some_and(|policy| attempt.has_failed() || retriable(policy));
-    if dead && !matches!(attempt.outcome, Err(Fault::Cancelled)) {
+    if dead && !matches!(attempt.outcome, Err(SendError::Cancelled)) {
         let sql = "INSERT INTO net.http_dead_letters (id, method, url, headers, body, timeout_milliseconds,
                    status_code, error_msg, failed_at,
                        attempts, idempotency_key, order_key, options, owner, owner_name, stamp)
@@ -218,7 +227,7 @@ fn end(store: &Store, pending: &Pending, attempt: &Attempt, now: Time) -> Result
     Ok(wanted.then_some(reply))
 }
 
-fn insert(store: &Store, replies: &[(Reply, &Owner)], now: Time) {
+fn insert(store: &Store, replies: &[(StoredResponse, &Owner)], now: Time) {
     macro_rules! column {
         ($($field:tt).+) => { &Array(replies.iter().map(|row| &row.$($field).+).collect()) };
     }
@@ -250,5 +259,5 @@ fn insert(store: &Store, replies: &[(Reply, &Owner)], now: Time) {
 pub(super) fn shelve(store: &Store, id: i64) {
     let sql = "UPDATE net.http_request_queue SET due = NULL, order_key = NULL WHERE id = $1";
     guc::with(&[(c"session_replication_role", c"replica")], || store.execute(sql, &[&id]));
-    notices::ended(id);
+    wakeups::ended(id);
 }

@@ -6,46 +6,46 @@ use std::collections::{BTreeMap, BTreeSet};
 use outlast_engine::{Failure, sqlstate};
 use outlast_http::Error;
 use outlast_http::url::endpoint_of_lane;
-use outlast_roster::Duty;
+use outlast_roster::Work;
 
-use super::flight::{Attempt, Ended, Fault, Ticket};
-use super::queue::{self, Access, Queue};
-use super::responses::{self, Evasion, Pending};
+use super::flight::{Attempt, AttemptId, EndedFlight, SendError};
+use super::queue::{self, Access, RequestQueue};
+use super::responses::{self, Evasion, QueuedRequest};
 use super::{endpoints, order, settings, steps};
 use crate::pg::error::{self, Level};
 use crate::pg::{Timestamp, process, xact};
 use crate::store::Store;
-use crate::{fault, notices};
+use crate::{fault, wakeups};
 
 /// The bodies written by one statement add up to about this.
 const BATCH_BYTES: usize = 2 << 20;
 
 pub struct Settled {
     /// Recorded, or discarded because the request is gone. The others' rows are locked.
-    pub done: BTreeSet<Ticket>,
+    pub done: BTreeSet<AttemptId>,
     pub line_is_stuck: bool,
 }
 
-pub fn record(store: &Store, access: Access, ended: &[Ended]) -> Result<Settled, Failure> {
+pub fn record(store: &Store, access: Access, ended: &[EndedFlight]) -> Result<Settled, Failure> {
     // Otherwise a deferred trigger would fail the commit, with nothing to say which outcome did it.
     store.execute("SET CONSTRAINTS ALL IMMEDIATE", &[]);
-    let attempts: BTreeMap<Ticket, &Attempt> =
-        ended.iter().map(|ended| (ended.flight.ticket, &ended.attempt)).collect();
-    let tickets: Vec<Ticket> =
-        attempts.keys().copied().filter(|ticket| access.allows(ticket.queue)).collect();
+    let attempts: BTreeMap<AttemptId, &Attempt> =
+        ended.iter().map(|ended| (ended.flight.attempt_id, &ended.attempt)).collect();
+    let attempt_ids: Vec<AttemptId> =
+        attempts.keys().copied().filter(|attempt_id| access.allows(attempt_id.queue)).collect();
     let mut done = BTreeSet::new();
 
     let mut finished = Vec::new();
-    for (ticket, step) in Queue::Steps.lock(store, &tickets, steps::Step::read) {
-        finished.extend(attempts.get(&ticket).map(|attempt| (step, *attempt)));
-        done.insert(ticket);
+    for (attempt_id, step) in RequestQueue::Steps.lock(store, &attempt_ids, steps::RequestingStep::read) {
+        finished.extend(attempts.get(&attempt_id).map(|attempt| (step, *attempt)));
+        done.insert(attempt_id);
     }
     steps::record(store, &finished);
 
     let mut answered = Vec::new();
-    for (ticket, pending) in Queue::Net.lock(store, &tickets, Pending::read) {
-        answered.extend(attempts.get(&ticket).map(|attempt| (pending, *attempt)));
-        done.insert(ticket);
+    for (attempt_id, pending) in RequestQueue::Net.lock(store, &attempt_ids, QueuedRequest::read) {
+        answered.extend(attempts.get(&attempt_id).map(|attempt| (pending, *attempt)));
+        done.insert(attempt_id);
     }
     for batch in batches(&answered) {
         write(store, batch)?;
@@ -55,19 +55,20 @@ pub fn record(store: &Store, access: Access, ended: &[Ended]) -> Result<Settled,
         answered.iter().filter_map(|(pending, _)| pending.order_key.as_deref()).collect(),
     );
 
-    let unlocked: Vec<Ticket> = tickets.into_iter().filter(|ticket| !done.contains(ticket)).collect();
+    let unlocked: Vec<AttemptId> =
+        attempt_ids.into_iter().filter(|attempt_id| !done.contains(attempt_id)).collect();
     done.extend(queue::missing(store, access, &unlocked));
     for ended in ended {
         note_pause(store, ended);
     }
-    note_refusals(store, ended.iter().filter(|ended| done.contains(&ended.flight.ticket)));
+    note_refusals(store, ended.iter().filter(|ended| done.contains(&ended.flight.attempt_id)));
     fault::point("http.outcome");
     Ok(Settled { done, line_is_stuck })
 }
 
 fn batches<'a, 'b>(
-    answered: &'a [(Pending, &'b Attempt)],
-) -> impl Iterator<Item = &'a [(Pending, &'b Attempt)]> {
+    answered: &'a [(QueuedRequest, &'b Attempt)],
+) -> impl Iterator<Item = &'a [(QueuedRequest, &'b Attempt)]> {
     let size = |attempt: &Attempt| attempt.outcome.as_ref().map_or(0, |response| response.body.len());
     let mut bytes = 0;
     answered.chunk_by(move |(_, last), (_, next)| {
@@ -85,7 +86,7 @@ pub fn is_passing(failure: &Failure) -> bool {
         .any(|class| failure.sqlstate.starts_with(class))
 }
 
-fn write(store: &Store, batch: &[(Pending, &Attempt)]) -> Result<(), Failure> {
+fn write(store: &Store, batch: &[(QueuedRequest, &Attempt)]) -> Result<(), Failure> {
     let attempt = |rows, evasion| xact::nested(|| responses::write(store, rows, evasion));
     let failure = match attempt(batch, Evasion::default()) {
         Err(failure) if !is_passing(&failure) => failure,
@@ -120,7 +121,7 @@ pub fn warn_once(doing: &'static str, failure: &Failure) {
     }
 }
 
-fn note_pause(store: &Store, ended: &Ended) {
+fn note_pause(store: &Store, ended: &EndedFlight) {
     if let Some((wait, server)) =
         ended.attempt.retry_after().and_then(|wait| Some((wait, endpoint_of_lane(&ended.flight.lane)?)))
     {
@@ -128,10 +129,10 @@ fn note_pause(store: &Store, ended: &Ended) {
     }
 }
 
-fn note_refusals<'a>(store: &Store, ended: impl Iterator<Item = &'a Ended>) {
+fn note_refusals<'a>(store: &Store, ended: impl Iterator<Item = &'a EndedFlight>) {
     let mut hosts = BTreeMap::new();
     for ended in ended {
-        if let Err(Fault::Attempt(Error::Refused(refusal))) = &ended.attempt.outcome {
+        if let Err(SendError::Attempt(Error::Refused(refusal))) = &ended.attempt.outcome {
             hosts.entry(&refusal.host).or_insert((0_i64, refusal.reason())).0 += 1;
         }
     }
@@ -140,6 +141,6 @@ fn note_refusals<'a>(store: &Store, ended: impl Iterator<Item = &'a Ended>) {
     let now = process::now();
     for (host, (count, reason)) in hosts {
         store.execute(sql, &[host, &count, &reason, &Timestamp(now)]);
-        notices::duty(Duty::Retention, now + settings::ttl(store));
+        wakeups::work(Work::Retention(now + settings::ttl(store)));
     }
 }

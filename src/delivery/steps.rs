@@ -2,24 +2,24 @@
 
 use outlast_engine::{Event, Failure, HttpBody, HttpCall, Report, TaskId, Value, http_value, sqlstate};
 use outlast_http::{Error, multipart, url};
-use outlast_roster::{Duty, MILLISECOND};
+use outlast_roster::{MILLISECOND, Work};
 
-use super::flight::{Attempt, Fault, unreadable};
+use super::flight::{Attempt, SendError, unreadable};
 use super::message::{self, Message, invalid};
 use crate::pg::datum::Array;
 use crate::pg::spi::Row;
 use crate::pg::table::Scan;
 use crate::pg::{Timestamp, process};
 use crate::store::{self, Owner, Store, inbox};
-use crate::{notices, settings};
+use crate::{settings, wakeups};
 
-pub struct Step {
+pub struct RequestingStep {
     id: i64,
     instance: i64,
     task: TaskId,
 }
 
-impl Step {
+impl RequestingStep {
     pub fn read(row: &Row) -> Self {
         Self { id: row.get("id"), instance: row.get("instance"), task: TaskId(row.get::<i64>("task") as u64) }
     }
@@ -74,7 +74,7 @@ pub fn enqueue_step(
         ("owner_name", &owner.name),
         ("stamp", &store.stamp()),
     ]);
-    notices::duty(Duty::Http, now);
+    wakeups::work(Work::Http(now));
     Ok(())
 }
 
@@ -95,16 +95,16 @@ pub fn abandon_step(store: &Store, instance: i64, task: TaskId) {
         .delete_all(Scan::on(c"request_task", &[&instance, &(task.0 as i64)]).live(true))
         > 0
     {
-        notices::duty(Duty::HttpCheck, process::now());
+        wakeups::work(Work::DeletedHttp);
     }
 }
 
 /// Posts each outcome to its instance, in the transaction that deletes the request.
-pub fn record(store: &Store, finished: &[(Step, &Attempt)]) {
+pub fn record(store: &Store, finished: &[(RequestingStep, &Attempt)]) {
     for (step, attempt) in finished {
         let sent = match &attempt.outcome {
             Ok(_) => true,
-            Err(fault) => matches!(fault, Fault::Attempt(error) if error.maybe_sent()),
+            Err(fault) => matches!(fault, SendError::Attempt(error) if error.maybe_sent()),
         };
         let report = Report { started_at: Some(attempt.started_at), not_sent: !sent, ..Report::default() };
         inbox::post(
@@ -123,9 +123,9 @@ pub fn record(store: &Store, finished: &[(Step, &Attempt)]) {
 
 fn result(attempt: &Attempt) -> Result<Value, Failure> {
     let response = attempt.outcome.as_ref().map_err(|fault| match fault {
-        Fault::Attempt(error) => failure(error),
-        Fault::Rejected(failure) => failure.clone(),
-        Fault::Cancelled => Failure::new(sqlstate::QUERY_CANCELED, "the request was cancelled"),
+        SendError::Attempt(error) => failure(error),
+        SendError::Rejected(failure) => failure.clone(),
+        SendError::Cancelled => Failure::new(sqlstate::QUERY_CANCELED, "the request was cancelled"),
     })?;
     if response.body.len() > settings::max_result_bytes() {
         return Err(Failure::new(

@@ -3,12 +3,22 @@
 use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_int};
 
-use outlast_roster::Ticket;
+use outlast_engine::Failure;
+use outlast_roster::SlotTicket;
 use pgrx::pg_sys::{self, BgwHandleStatus, Datum};
 
 use super::{Oid, error, process};
 
+/// What our background processes run.
+#[derive(Clone, Copy)]
+pub struct Mains {
+    pub launcher: fn() -> Result<(), Failure>,
+    pub worker: fn(SlotTicket) -> Result<(), Failure>,
+}
+
 thread_local! {
+    /// Set in the postmaster, whose children inherit it.
+    static MAINS: Cell<Option<Mains>> = const { Cell::new(None) };
     static AT_EXIT: Cell<Option<fn()>> = const { Cell::new(None) };
 }
 
@@ -41,7 +51,8 @@ fn describe(kind: &CStr, function: &CStr) -> pg_sys::BackgroundWorker {
     worker
 }
 
-pub fn register_launcher() {
+pub fn register_launcher(mains: Mains) {
+    MAINS.set(Some(mains));
     let mut worker = describe(c"pg_outlast launcher", c"outlast_launcher_main");
     worker.bgw_restart_time = 1;
     // SAFETY: called while preloading; the description is copied.
@@ -53,7 +64,7 @@ pub struct Child(*mut pg_sys::BackgroundWorkerHandle);
 
 impl Child {
     /// Returns `None` if no slot is free.
-    pub fn start(kind: &CStr, ticket: Ticket) -> Option<Child> {
+    pub fn start(kind: &CStr, ticket: SlotTicket) -> Option<Child> {
         let mut worker = describe(kind, c"outlast_worker_main");
         worker.bgw_main_arg = Datum::from(ticket.generation << 8 | u64::from(ticket.index));
         let mut handle = std::ptr::null_mut();
@@ -146,20 +157,24 @@ pub fn at_exit(hook: fn()) {
 }
 
 #[unsafe(no_mangle)]
-extern "C-unwind" fn outlast_launcher_main(_: Datum) {
-    error::boundary(|| {
-        process::handle_signals();
-        crate::worker::launcher::main()
-    });
+unsafe extern "C-unwind" fn outlast_launcher_main(_: Datum) {
+    // SAFETY: PostgreSQL calls this, and the frame has nothing to drop.
+    unsafe {
+        error::boundary(|| {
+            process::handle_signals();
+            MAINS.get().map_or(Ok(()), |mains| (mains.launcher)())
+        });
+    }
 }
 
 #[unsafe(no_mangle)]
-extern "C-unwind" fn outlast_worker_main(argument: Datum) {
-    error::boundary(|| {
-        process::handle_signals();
-        crate::worker::main(Ticket {
-            index: argument.value() as u8,
-            generation: argument.value() as u64 >> 8,
-        })
-    });
+unsafe extern "C-unwind" fn outlast_worker_main(argument: Datum) {
+    let ticket = SlotTicket { index: argument.value() as u8, generation: argument.value() as u64 >> 8 };
+    // SAFETY: PostgreSQL calls this, and the frame has nothing to drop.
+    unsafe {
+        error::boundary(|| {
+            process::handle_signals();
+            MAINS.get().map_or(Ok(()), |mains| (mains.worker)(ticket))
+        });
+    }
 }

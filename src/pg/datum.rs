@@ -83,8 +83,13 @@ pub trait FromCell: Sized {
     fn from_cell(cell: Cell<'_>) -> Self;
 }
 
-/// Implemented only in this file: `datum` must be of type `sql_type`.
-pub trait ToDatum {
+mod private {
+    pub trait Sealed {}
+}
+
+/// PostgreSQL reads `datum` as a value of type `sql_type`, perhaps as a pointer. So the trait is sealed: only
+/// this file, where that is checked by eye, can implement it.
+pub trait ToDatum: private::Sealed {
     fn sql_type(&self) -> Oid;
     fn datum(&self) -> Option<Datum>;
 }
@@ -101,6 +106,7 @@ macro_rules! typed {
             const TYPE: Oid = pg_sys::$sql;
             const ARRAY: Oid = pg_sys::$array;
         }
+        impl private::Sealed for $rust {}
         impl ToDatum for $rust {
             fn sql_type(&self) -> Oid {
                 Self::TYPE
@@ -226,6 +232,8 @@ impl<T: Typed> Typed for Option<T> {
     const ARRAY: Oid = T::ARRAY;
 }
 
+impl<T: Typed> private::Sealed for Option<T> {}
+
 impl<T: Typed> ToDatum for Option<T> {
     fn sql_type(&self) -> Oid {
         T::TYPE
@@ -241,6 +249,8 @@ impl<T: Typed + ?Sized> Typed for &T {
     const ARRAY: Oid = T::ARRAY;
 }
 
+impl<T: Typed + ?Sized> private::Sealed for &T {}
+
 impl<T: Typed + ?Sized> ToDatum for &T {
     fn sql_type(&self) -> Oid {
         T::TYPE
@@ -250,6 +260,8 @@ impl<T: Typed + ?Sized> ToDatum for &T {
         T::datum(self)
     }
 }
+
+impl private::Sealed for Cell<'_> {}
 
 impl ToDatum for Cell<'_> {
     fn sql_type(&self) -> Oid {
@@ -275,6 +287,8 @@ impl<T: Typed> Typed for Array<T> {
     const TYPE: Oid = T::ARRAY;
     const ARRAY: Oid = pg_sys::InvalidOid;
 }
+
+impl<T: Typed> private::Sealed for Array<T> {}
 
 impl<T: Typed> ToDatum for Array<T> {
     fn sql_type(&self) -> Oid {

@@ -112,12 +112,15 @@ fn unpack(code: c_int) -> String {
     (0..5).map(|index| char::from(((code >> (6 * index)) & 0x3f) as u8 + b'0')).collect()
 }
 
-/// Wraps a function that PostgreSQL calls. An error leaves by longjmp, so the frames between here and
-/// PostgreSQL must hold nothing to drop.
-pub fn boundary<T>(body: impl FnOnce() -> Result<T, Failure>) -> T {
+/// Wraps a function that PostgreSQL calls.
+///
+/// # Safety
+/// An error leaves by longjmp, which runs no destructor and passes every `catch`. So the caller must have been
+/// called by PostgreSQL, and the frames between here and PostgreSQL must hold nothing to drop.
+pub(super) unsafe fn boundary<T>(body: impl FnOnce() -> Result<T, Failure>) -> T {
     let report = match catch(body) {
         Ok(value) => return value,
-        Err(failure) => catch(|| Ok(Report::new(&failure))).unwrap_or(Report::LAST_RESORT),
+        Err(failure) => catch(|| Ok(ErrorReport::new(&failure))).unwrap_or(ErrorReport::LAST_RESORT),
     };
     // SAFETY: `report` is plain pointers, and everything else has been dropped.
     unsafe { report.emit(pg_sys::PGERROR) };
@@ -125,13 +128,13 @@ pub fn boundary<T>(body: impl FnOnce() -> Result<T, Failure>) -> T {
 }
 
 #[derive(Clone, Copy)]
-struct Report {
+struct ErrorReport {
     code: c_int,
     texts: [*const c_char; 3],
 }
 
-impl Report {
-    const LAST_RESORT: Report = Report {
+impl ErrorReport {
+    const LAST_RESORT: ErrorReport = ErrorReport {
         code: 0x28 | (0x28 << 6),
         texts: [c"pg_outlast could not report an error".as_ptr(), null(), null()],
     };
@@ -177,7 +180,7 @@ pub fn report(level: Level, failure: &Failure) {
         Level::Fatal => pg_sys::FATAL,
     };
     super::memory::scratch(|| {
-        let report = Report::new(failure);
+        let report = ErrorReport::new(failure);
         // SAFETY: reporting checks for interrupts and so may raise; the closure has nothing to drop.
         unsafe { pg_sys::ffi::pg_guard_ffi_boundary(|| report.emit(level)) }
     });

@@ -199,12 +199,14 @@ unsafe extern "C-unwind" fn check<S: Syntax>(
     _: GucSource::Type,
 ) -> bool {
     // SAFETY: PostgreSQL passes a C string or nothing, and reads the detail right after a refusal.
-    super::error::boundary(|| unsafe {
-        let text = if (*value).is_null() { "".into() } else { CStr::from_ptr(*value).to_string_lossy() };
-        Ok(S::check(&text)
-            .map_err(|why| pg_sys::GUC_check_errdetail_string = text::palloc_lossy(&why))
-            .is_ok())
-    })
+    unsafe {
+        super::error::boundary(|| {
+            let text = if (*value).is_null() { "".into() } else { CStr::from_ptr(*value).to_string_lossy() };
+            Ok(S::check(&text)
+                .map_err(|why| pg_sys::GUC_check_errdetail_string = text::palloc_lossy(&why))
+                .is_ok())
+        })
+    }
 }
 
 pub fn reserve_prefix(prefix: &CStr) {

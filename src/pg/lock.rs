@@ -7,7 +7,7 @@ use pgrx::pg_sys;
 use super::Oid;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Wait {
+pub enum LockWait {
     Yes,
     No,
 }
@@ -41,11 +41,11 @@ fn number_tag(class: Oid, id: i64) -> pg_sys::LOCKTAG {
 }
 
 /// Locks number `id` within `class`. Users can't take such a lock, as they could an advisory one.
-pub fn own_number(class: Oid, id: i64, wait: Wait) -> bool {
+pub fn own_number(class: Oid, id: i64, wait: LockWait) -> bool {
     let tag = number_tag(class, id);
     // SAFETY: the tag is complete, and is copied.
     let result =
-        unsafe { pg_sys::LockAcquire(&tag, pg_sys::ExclusiveLock as c_int, false, wait == Wait::No) };
+        unsafe { pg_sys::LockAcquire(&tag, pg_sys::ExclusiveLock as c_int, false, wait == LockWait::No) };
     result != pg_sys::LockAcquireResult::LOCKACQUIRE_NOT_AVAIL
 }
 

@@ -37,12 +37,29 @@ pub type Oid = u32;
 
 pgrx::pg_module_magic!();
 
-#[unsafe(no_mangle)]
-extern "C-unwind" fn _PG_init() {
+/// Has PostgreSQL call `$load` when it loads the library.
+#[macro_export]
+macro_rules! on_load {
+    ($load:path) => {
+        #[allow(unsafe_code)]
+        #[unsafe(no_mangle)]
+        unsafe extern "C-unwind" fn _PG_init() {
+            // SAFETY: PostgreSQL calls this, and the frame has nothing to drop.
+            unsafe { $crate::pg::load($load) }
+        }
+    };
+}
+
+/// # Safety
+/// As for [`error::boundary`].
+pub unsafe fn load(body: fn()) {
     // pgrx's hook would capture a backtrace for every SQL error.
     std::panic::set_hook(Box::new(|_| {}));
-    error::boundary(|| {
-        crate::load();
-        Ok(())
-    });
+    // SAFETY: as the caller promises.
+    unsafe {
+        error::boundary(|| {
+            body();
+            Ok(())
+        });
+    }
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, SystemTime};
 
 use outlast_engine::{Micros, sqlstate};
-use outlast_roster::{Process, Slot, Ticket};
+use outlast_roster::{Process, Slot, SlotTicket};
 use pgrx::pg_sys;
 
 use super::shmem;
@@ -102,7 +102,7 @@ pub fn evict(slot: &Slot) {
 }
 
 /// Makes this worker the target of its slot's interrupts. Called before it attaches to the slot.
-pub fn accept_interrupts(ticket: Ticket) {
+pub fn accept_interrupts(ticket: SlotTicket) {
     let word = shmem::interrupt_word(ticket);
     word.store(0, SeqCst);
     INTERRUPT.store(std::ptr::from_ref(word).cast_mut(), SeqCst);
@@ -207,8 +207,21 @@ pub fn reset_latch() {
     unsafe { pg_sys::ResetLatch(pg_sys::MyLatch) }
 }
 
+thread_local! {
+    static IS_EXECUTOR: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
+}
+
+pub fn become_executor() {
+    IS_EXECUTOR.set(true);
+}
+
+/// Whether this process runs workflow steps.
+pub fn is_executor() -> bool {
+    IS_EXECUTOR.get()
+}
+
 /// What a worker does at the top of its loop. Returns whether the configuration was reloaded.
-pub fn attend() -> bool {
+pub fn begin_loop() -> bool {
     reset_latch();
     // A cancel with nothing to cancel must not end the worker.
     forget_cancel();

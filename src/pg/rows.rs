@@ -59,29 +59,31 @@ unsafe extern "C-unwind" fn startup(
 ) {
     // SAFETY: the receiver is the first field of a live collector. The output functions' state is in the
     // portal's memory, which lasts while rows arrive.
-    error::boundary(|| unsafe {
-        let collector = &mut *receiver.cast::<Collector>();
-        collector.outputs.clear();
-        collector.rows.columns.clear();
-        for index in 0..(*descriptor).natts as usize {
-            let attribute = datum::attribute(descriptor, index);
-            let (mut function, mut info) = (pg_sys::InvalidOid, pg_sys::FmgrInfo::default());
-            pg_sys::getTypeOutputInfo(attribute.atttypid, &mut function, &mut false);
-            pg_sys::fmgr_info(function, &mut info);
-            collector.outputs.push(info);
-            let flags = (pg_sys::FORMAT_TYPE_TYPEMOD_GIVEN | pg_sys::FORMAT_TYPE_FORCE_QUALIFY) as u16;
-            collector.rows.columns.push(Column {
-                name: text::decode_c(attribute.attname.data.as_ptr()),
-                sql_type: text::decode_c(pg_sys::format_type_extended(
-                    attribute.atttypid,
-                    attribute.atttypmod,
-                    flags,
-                )),
-                kind: kind(pg_sys::getBaseType(attribute.atttypid)),
-            });
-        }
-        Ok(())
-    });
+    unsafe {
+        error::boundary(|| {
+            let collector = &mut *receiver.cast::<Collector>();
+            collector.outputs.clear();
+            collector.rows.columns.clear();
+            for index in 0..(*descriptor).natts as usize {
+                let attribute = datum::attribute(descriptor, index);
+                let (mut function, mut info) = (pg_sys::InvalidOid, pg_sys::FmgrInfo::default());
+                pg_sys::getTypeOutputInfo(attribute.atttypid, &mut function, &mut false);
+                pg_sys::fmgr_info(function, &mut info);
+                collector.outputs.push(info);
+                let flags = (pg_sys::FORMAT_TYPE_TYPEMOD_GIVEN | pg_sys::FORMAT_TYPE_FORCE_QUALIFY) as u16;
+                collector.rows.columns.push(Column {
+                    name: text::decode_c(attribute.attname.data.as_ptr()),
+                    sql_type: text::decode_c(pg_sys::format_type_extended(
+                        attribute.atttypid,
+                        attribute.atttypmod,
+                        flags,
+                    )),
+                    kind: kind(pg_sys::getBaseType(attribute.atttypid)),
+                });
+            }
+            Ok(())
+        });
+    }
 }
 
 fn kind(type_oid: pg_sys::Oid) -> ColumnKind {
@@ -106,37 +108,39 @@ unsafe extern "C-unwind" fn receive(
 ) -> bool {
     // SAFETY: the receiver is the first field of a live collector, and the slot has the columns that
     // `startup` saw.
-    error::boundary(|| unsafe {
-        let Collector { outputs, limit, size, rows, .. } = &mut *receiver.cast::<Collector>();
-        if usize::try_from((*slot).tts_nvalid).is_ok_and(|valid| valid < outputs.len()) {
-            pg_sys::slot_getsomeattrs_int(slot, outputs.len() as c_int);
-        }
-        let mut row = Vec::with_capacity(outputs.len());
-        in_standard_formats(|| {
-            for (index, output) in outputs.iter_mut().enumerate() {
-                let printed = (!*(*slot).tts_isnull.add(index)).then(|| {
-                    std::ffi::CStr::from_ptr(pg_sys::OutputFunctionCall(
-                        output,
-                        *(*slot).tts_values.add(index),
-                    ))
-                });
-                *size += CELL_OVERHEAD
-                    + rows.columns[index].name.len()
-                    + printed.map_or(0, |text| text.count_bytes());
-                if *size > *limit {
-                    return Err(too_large(*limit));
-                }
-                row.push(printed.map(|printed| text::decode(printed.to_bytes())));
+    unsafe {
+        error::boundary(|| {
+            let Collector { outputs, limit, size, rows, .. } = &mut *receiver.cast::<Collector>();
+            if usize::try_from((*slot).tts_nvalid).is_ok_and(|valid| valid < outputs.len()) {
+                pg_sys::slot_getsomeattrs_int(slot, outputs.len() as c_int);
             }
-            Ok(())
-        })?;
-        *size += CELL_OVERHEAD;
-        if *size > *limit {
-            return Err(too_large(*limit));
-        }
-        rows.rows.push(row);
-        Ok(true)
-    })
+            let mut row = Vec::with_capacity(outputs.len());
+            in_standard_formats(|| {
+                for (index, output) in outputs.iter_mut().enumerate() {
+                    let printed = (!*(*slot).tts_isnull.add(index)).then(|| {
+                        std::ffi::CStr::from_ptr(pg_sys::OutputFunctionCall(
+                            output,
+                            *(*slot).tts_values.add(index),
+                        ))
+                    });
+                    *size += CELL_OVERHEAD
+                        + rows.columns[index].name.len()
+                        + printed.map_or(0, |text| text.count_bytes());
+                    if *size > *limit {
+                        return Err(too_large(*limit));
+                    }
+                    row.push(printed.map(|printed| text::decode(printed.to_bytes())));
+                }
+                Ok(())
+            })?;
+            *size += CELL_OVERHEAD;
+            if *size > *limit {
+                return Err(too_large(*limit));
+            }
+            rows.rows.push(row);
+            Ok(true)
+        })
+    }
 }
 
 /// Prints values in forms that read back the same under any settings. The statement itself, which is

@@ -5,7 +5,7 @@ use std::ffi::{CStr, c_int};
 use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
 
 use outlast_engine::{Failure, sqlstate};
-use outlast_roster::{MAX_SLOTS, Plain, Roster, Ticket};
+use outlast_roster::{MAX_SLOTS, Plain, Roster, SlotTicket};
 use pgrx::pg_sys;
 
 use super::{error, process, raise};
@@ -115,7 +115,7 @@ pub fn roster<T>(body: impl FnOnce(&mut Roster) -> T) -> T {
     outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
-pub(super) fn interrupt_word(ticket: Ticket) -> &'static AtomicU64 {
+pub(super) fn interrupt_word(ticket: SlotTicket) -> &'static AtomicU64 {
     // SAFETY: shared memory outlives every process that uses it.
     unsafe { &(*shared()).interrupts[usize::from(ticket.index) % MAX_SLOTS] }
 }

@@ -33,18 +33,6 @@ pub fn prepare() {
     TREES.set(unsafe { memory::create(pg_sys::TopMemoryContext) });
 }
 
-/// Tells transactions apart, so that a statement that committed by itself can be noticed.
-pub fn transaction_number() -> u32 {
-    // SAFETY: reads this process's own entry.
-    unsafe {
-        #[cfg(any(feature = "pg15", feature = "pg16"))]
-        let number = (*pg_sys::MyProc).lxid;
-        #[cfg(not(any(feature = "pg15", feature = "pg16")))]
-        let number = (*pg_sys::MyProc).vxid.lxid;
-        number
-    }
-}
-
 /// Runs a step at the top level of an executor's fresh transaction, with its deferred triggers, under
 /// `statement_timeout`. Gives the last statement's rows.
 pub fn run_step(sql: &str, limit: usize) -> Result<Rows, Failure> {
@@ -162,13 +150,13 @@ unsafe fn run(
     }
 }
 
-struct Plan {
+struct PlannedStatement {
     tag: CommandTag::Type,
     statements: *mut pg_sys::List,
     cached: *mut pg_sys::CachedPlan,
 }
 
-unsafe fn plan(source: &CStr, statement: *mut pg_sys::RawStmt, may_cache: bool) -> Plan {
+unsafe fn plan(source: &CStr, statement: *mut pg_sys::RawStmt, may_cache: bool) -> PlannedStatement {
     // SAFETY: the caller passes a raw parse tree of `source`.
     unsafe {
         let needs_snapshot = pg_sys::analyze_requires_snapshot(statement);
@@ -197,17 +185,17 @@ unsafe fn plan(source: &CStr, statement: *mut pg_sys::RawStmt, may_cache: bool) 
         if needs_snapshot {
             pg_sys::PopActiveSnapshot();
         }
-        Plan { tag, statements, cached: null_mut() }
+        PlannedStatement { tag, statements, cached: null_mut() }
     }
 }
 
 /// Pops the snapshot that the caller pushed for planning.
-unsafe fn plan_cached(source: *mut pg_sys::CachedPlanSource) -> Plan {
+unsafe fn plan_cached(source: *mut pg_sys::CachedPlanSource) -> PlannedStatement {
     // SAFETY: the plan's reference passes to the portal that `execute` defines next.
     unsafe {
         let cached = pg_sys::GetCachedPlan(source, null_mut(), null_mut(), null_mut());
         pg_sys::PopActiveSnapshot();
-        Plan { tag: (*source).commandTag, statements: (*cached).stmt_list, cached }
+        PlannedStatement { tag: (*source).commandTag, statements: (*cached).stmt_list, cached }
     }
 }
 
@@ -222,7 +210,12 @@ fn modifies(tag: CommandTag::Type) -> bool {
 }
 
 /// Without a `limit`, the rows are thrown away.
-unsafe fn execute(source: &CStr, plan: Plan, limit: Option<usize>, top_level: bool) -> Result<Rows, Failure> {
+unsafe fn execute(
+    source: &CStr,
+    plan: PlannedStatement,
+    limit: Option<usize>,
+    top_level: bool,
+) -> Result<Rows, Failure> {
     let mut collector = Collector::new(limit.unwrap_or(0));
     // SAFETY: the portal protocol. After an error, the abort drops the portal without using the receiver.
     unsafe {

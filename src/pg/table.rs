@@ -14,7 +14,7 @@ use pgrx::pg_sys::submodules::htup;
 use pgrx::pg_sys::{self, Datum};
 
 use super::datum::{self, Cell, FromCell, ToDatum};
-use super::{Oid, catalog, index, memory, raise};
+use super::{Oid, catalog, index, memory, raise, xact};
 
 pub type Values<'a> = [(&'a str, &'a dyn ToDatum)];
 
@@ -55,12 +55,45 @@ impl<'a> Scan<'a> {
     }
 }
 
-/// Where a row version is. It is good until the transaction ends.
+/// A row version that this transaction has read or written. Using it on another table, or in a later
+/// transaction, raises an error: another row may be in its place.
 #[derive(Clone, Copy)]
-pub struct RowId(pg_sys::ItemPointerData);
+pub struct RowId {
+    table: pg_sys::Oid,
+    transaction: u32,
+    place: RowHint,
+}
+
+/// Where a row once was. Any row or none may be there now.
+#[derive(Clone, Copy)]
+pub struct RowHint(pg_sys::ItemPointerData);
+
+impl RowId {
+    /// # Safety
+    /// `tuple` is stored in the open `relation`.
+    unsafe fn of(relation: pg_sys::Relation, tuple: pg_sys::HeapTuple) -> Self {
+        // SAFETY: as the caller promises.
+        let (table, place) = unsafe { ((*relation).rd_id, RowHint((*tuple).t_self)) };
+        Self { table, transaction: xact::number(), place }
+    }
+
+    fn place_in(self, table: pg_sys::Oid) -> RowHint {
+        if (self.table, self.transaction) != (table, xact::number()) {
+            raise(Failure::new(
+                sqlstate::INTERNAL_ERROR,
+                "pg_outlast used a row of another table or transaction",
+            ));
+        }
+        self.place
+    }
+
+    pub fn hint(self) -> RowHint {
+        self.place
+    }
+}
 
 pub struct Row<'a> {
-    descriptor: pg_sys::TupleDesc,
+    relation: pg_sys::Relation,
     datums: &'a [Datum],
     nulls: &'a [bool],
     tuple: pg_sys::HeapTuple,
@@ -70,14 +103,14 @@ impl Row<'_> {
     pub fn get<T: FromCell>(&self, name: &str) -> T {
         // SAFETY: the values are the tuple's, whose buffer stays pinned while the row lives.
         unsafe {
-            let (index, type_oid) = datum::column(self.descriptor, name);
+            let (index, type_oid) = datum::column((*self.relation).rd_att, name);
             Cell::new(self.datums[index], self.nulls[index], type_oid).get()
         }
     }
 
     pub fn id(&self) -> RowId {
         // SAFETY: the tuple lives as long as the row.
-        RowId(unsafe { (*self.tuple).t_self })
+        unsafe { RowId::of(self.relation, self.tuple) }
     }
 
     /// Whether this transaction wrote the row.
@@ -141,8 +174,8 @@ impl Table {
         });
     }
 
-    /// The row that is live at `id`, which may be from an earlier transaction, and so now hold any row or none.
-    pub fn at<T>(self, id: RowId, read: impl FnOnce(&Row) -> T) -> Option<T> {
+    /// The row that is live at `id`, if any.
+    pub fn at<T>(self, id: RowHint, read: impl FnOnce(&Row) -> T) -> Option<T> {
         // SAFETY: our lock keeps the table from being truncated after its length is checked.
         self.open(pg_sys::RowExclusiveLock, |relation| unsafe {
             let block = u32::from(id.0.ip_blkid.bi_hi) << 16 | u32::from(id.0.ip_blkid.bi_lo);
@@ -182,7 +215,7 @@ impl Table {
             let tuple = form(relation, &mut datums, &mut nulls, values);
             pg_sys::simple_heap_insert(relation, tuple);
             index::add(relation, tuple, &datums, &nulls);
-            RowId((*tuple).t_self)
+            RowId::of(relation, tuple)
         })
     }
 
@@ -199,12 +232,12 @@ impl Table {
             if !htup::HeapTupleHeaderIsHeapOnly((*tuple).t_data) {
                 index::add(relation, tuple, &datums, &nulls);
             }
-            RowId((*tuple).t_self)
+            RowId::of(relation, tuple)
         };
-        // SAFETY: the id was read from this table in this transaction.
+        // SAFETY: the relation is open.
         let new = self.open(pg_sys::RowExclusiveLock, |relation| unsafe {
             pg_sys::CommandCounterIncrement();
-            fetch(relation, id, |old| replace(relation, old))
+            fetch(relation, id.place_in((*relation).rd_id), |old| replace(relation, old))
         });
         new.unwrap_or_else(|| {
             raise(Failure::new(
@@ -219,14 +252,16 @@ impl Table {
         if ids.is_empty() {
             return 0;
         }
-        // SAFETY: the ids were read from this table in this transaction.
+        // SAFETY: `heap_delete` needs a tuple to be there. `fetch` finds one, and its pin keeps it from being pruned.
         self.open(pg_sys::RowExclusiveLock, |relation| unsafe {
             pg_sys::CommandCounterIncrement();
             let command = pg_sys::GetCurrentCommandId(true);
             let delete = |id: &&RowId| {
-                let (mut id, mut why) = (id.0, pg_sys::TM_FailureData::default());
-                pg_sys::heap_delete(relation, &mut id, command, null_mut(), false, &mut why, false)
-                    == pg_sys::TM_Result::TM_Ok
+                let outcome = fetch(relation, id.place_in((*relation).rd_id), |row| {
+                    let (place, mut why) = (&raw mut (*row.tuple).t_self, pg_sys::TM_FailureData::default());
+                    pg_sys::heap_delete(relation, place, command, null_mut(), false, &mut why, false)
+                });
+                outcome == Some(pg_sys::TM_Result::TM_Ok)
             };
             ids.iter().filter(delete).count()
         })
@@ -237,9 +272,9 @@ impl Table {
     }
 }
 
-unsafe fn fetch<T>(relation: pg_sys::Relation, id: RowId, read: impl FnOnce(&Row) -> T) -> Option<T> {
+unsafe fn fetch<T>(relation: pg_sys::Relation, id: RowHint, read: impl FnOnce(&Row) -> T) -> Option<T> {
     let (mut tuple, mut buffer) = (pg_sys::HeapTupleData { t_self: id.0, ..Default::default() }, 0);
-    // SAFETY: the caller holds the relation open, and knows that the block exists.
+    // SAFETY: the caller holds the relation open. A block that does not exist raises an error.
     unsafe {
         if !pg_sys::heap_fetch(relation, &raw mut pg_sys::SnapshotSelfData, &mut tuple, &mut buffer, false) {
             return None;
@@ -261,7 +296,7 @@ unsafe fn deformed<T>(
         let width = (*descriptor).natts as usize;
         let (mut datums, mut nulls) = (vec![Datum::null(); width], vec![true; width]);
         pg_sys::heap_deform_tuple(tuple, descriptor, datums.as_mut_ptr(), nulls.as_mut_ptr());
-        read(&Row { descriptor, datums: &datums, nulls: &nulls, tuple })
+        read(&Row { relation, datums: &datums, nulls: &nulls, tuple })
     }
 }
 

@@ -33,7 +33,8 @@ unsafe extern "C-unwind" fn on_access(
         unsafe { next(access, class, object, part, argument) }
     }
     if access == ObjectAccessType::OAT_POST_CREATE && class == pg_sys::TriggerRelationId {
-        error::boundary(|| check(object.to_u32()));
+        // SAFETY: PostgreSQL calls this, and the frame has nothing to drop.
+        unsafe { error::boundary(|| check(object.to_u32())) };
     }
 }
 

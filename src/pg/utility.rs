@@ -9,7 +9,7 @@ use super::memory::members;
 use super::{Oid, error, text};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Phase {
+pub enum HookTiming {
     Before,
     After,
 }
@@ -31,7 +31,10 @@ pub enum Utility {
     CommitPrepared,
 }
 
+pub type Observer = fn(&Utility, HookTiming);
+
 thread_local! {
+    static OBSERVER: Cell<Observer> = const { Cell::new(|_, _| {}) };
     static NEXT: Cell<pg_sys::ProcessUtility_hook_type> = const { Cell::new(None) };
 }
 
@@ -48,7 +51,8 @@ unsafe extern "C-unwind" {
     );
 }
 
-pub fn install() {
+pub fn install(observer: Observer) {
+    OBSERVER.set(observer);
     // SAFETY: called once, as the library is loaded.
     NEXT.set(unsafe { std::ptr::replace(&raw mut pg_sys::ProcessUtility_hook, Some(hook)) });
 }
@@ -74,14 +78,14 @@ unsafe extern "C-unwind" fn hook(
         let commits_prepared = error::boundary(|| {
             let utility = if is_upgrading { None } else { classify((*statement).utilityStmt) };
             let commits_prepared = matches!(utility, Some(Utility::CommitPrepared));
-            utility.inspect(|utility| crate::ddl::observe(utility, Phase::Before));
+            utility.inspect(|utility| OBSERVER.get()(utility, HookTiming::Before));
             Ok(commits_prepared)
         });
         let next = NEXT.get().unwrap_or(standard_ProcessUtility);
         next(statement, text, read_only_tree, context, parameters, environment, destination, completion);
         if commits_prepared {
             error::boundary(|| {
-                crate::ddl::observe(&Utility::CommitPrepared, Phase::After);
+                OBSERVER.get()(&Utility::CommitPrepared, HookTiming::After);
                 Ok(())
             });
         }

@@ -6,7 +6,7 @@ use std::ffi::{c_int, c_void};
 use outlast_engine::Failure;
 use pgrx::pg_sys::{self, XactEvent};
 
-use super::{catch, memory, text};
+use super::{catch, memory, process, text};
 
 const COMMIT_OFF: c_int = pg_sys::SyncCommitLevel::SYNCHRONOUS_COMMIT_OFF as c_int;
 const COMMIT_LOCAL: c_int = pg_sys::SyncCommitLevel::SYNCHRONOUS_COMMIT_LOCAL_FLUSH as c_int;
@@ -33,7 +33,7 @@ pub fn commit_as(durability: Durability) {
 /// Raises the durability of a deferred commit. A dispatcher's goes no further than the local flush.
 pub fn commit_durably() {
     if DURABILITY.get() == Durability::Deferred {
-        commit_as(if crate::worker::is_executor() { Durability::Configured } else { Durability::Local });
+        commit_as(if process::is_executor() { Durability::Configured } else { Durability::Local });
     }
 }
 
@@ -139,7 +139,7 @@ pub fn nested<T>(body: impl FnOnce() -> Result<T, Failure>) -> Result<T, Failure
 }
 
 /// Runs `body`, which only reads, and then lets go of the locks that it took.
-pub fn glance<T>(body: impl FnOnce() -> Result<T, Failure>) -> Result<T, Failure> {
+pub fn read_and_unlock<T>(body: impl FnOnce() -> Result<T, Failure>) -> Result<T, Failure> {
     // SAFETY: a resource owner of our own collects the locks, and is released as an abort would release
     // it. After an error, the real abort releases it with its parent.
     unsafe {
@@ -165,6 +165,18 @@ pub fn require_writable(what: &std::ffi::CStr) {
     unsafe {
         pg_sys::PreventCommandDuringRecovery(what.as_ptr());
         pg_sys::PreventCommandIfReadOnly(what.as_ptr());
+    }
+}
+
+/// Tells transactions apart, so that a statement that committed by itself can be noticed.
+pub fn number() -> u32 {
+    // SAFETY: reads this process's own entry.
+    unsafe {
+        #[cfg(any(feature = "pg15", feature = "pg16"))]
+        let number = (*pg_sys::MyProc).lxid;
+        #[cfg(not(any(feature = "pg15", feature = "pg16")))]
+        let number = (*pg_sys::MyProc).vxid.lxid;
+        number
     }
 }
 
@@ -230,7 +242,8 @@ unsafe extern "C-unwind" fn on_event(event: XactEvent::Type, _: *mut c_void) {
         Ok(())
     };
     match event {
-        XactEvent::XACT_EVENT_PRE_COMMIT => super::error::boundary(|| tell(Moment::Committing)),
+        // SAFETY: PostgreSQL calls this, and the frame has nothing to drop.
+        XactEvent::XACT_EVENT_PRE_COMMIT => unsafe { super::error::boundary(|| tell(Moment::Committing)) },
         // An error now would be a PANIC, which is worse than a lost wake-up.
         XactEvent::XACT_EVENT_COMMIT => drop(catch(|| tell(Moment::Committed))),
         XactEvent::XACT_EVENT_ABORT | XactEvent::XACT_EVENT_PREPARE => {

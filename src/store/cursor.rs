@@ -3,13 +3,13 @@
 use std::cell::Cell;
 
 use outlast_engine::{Micros, TaskId};
-use outlast_roster::{Duty, LaneKey, NEVER, Oid, Position};
+use outlast_roster::{NEVER, Oid, QueuePosition, StepQueueKey, Work};
 use serde::{Deserialize, Serialize};
 
-use super::{Queue, Store};
-use crate::notices;
-use crate::pg::table::{Row, RowId, Scan, Table, Values};
+use super::{QueueIndex, Store};
+use crate::pg::table::{Row, RowHint, RowId, Scan, Table, Values};
 use crate::pg::{Timestamp, catalog};
+use crate::wakeups;
 
 /// The key's second column changes once in this many versions, and lookups take the highest. So under an
 /// old snapshot a lookup passes at most this many dead versions, however long the instance has run.
@@ -27,20 +27,20 @@ pub struct Cursor {
     /// Until it starts, or goes on after a repair: when it may. `NEVER` waits for its queue.
     pub start_at: Option<Micros>,
     pub started_at: Option<Micros>,
-    /// Its place in its lane, while it has a SQL step to run.
+    /// Its place in its step queue, while it has a SQL step to run.
     pub ready_at: Option<Micros>,
     pub wake_at: Option<Micros>,
     pub updated_at: Micros,
     pub cancelled: bool,
     pub paused: bool,
     pub undoing: bool,
-    pub attempts: Vec<Attempt>,
+    pub attempts: Vec<BegunStep>,
     pub state: Option<Vec<u8>>,
 }
 
 /// A SQL step that an executor has begun. It is written before the step runs, so it outlives a crash.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Attempt {
+pub struct BegunStep {
     #[serde(rename = "t")]
     pub task: TaskId,
     #[serde(rename = "a")]
@@ -59,7 +59,7 @@ pub struct Found {
 
 thread_local! {
     /// Where this process last put a cursor. Its next step will most likely want that one.
-    static LAST_WRITTEN: Cell<Option<(i64, RowId)>> = const { Cell::new(None) };
+    static LAST_WRITTEN: Cell<Option<(i64, RowHint)>> = const { Cell::new(None) };
 }
 
 pub fn table(store: &Store) -> Table {
@@ -132,9 +132,9 @@ impl Cursor {
         self.start_at == Some(NEVER)
     }
 
-    pub fn lane(&self) -> LaneKey {
+    pub fn step_queue(&self) -> StepQueueKey {
         let home = catalog::current_database();
-        LaneKey { home, target: if self.target == 0 { home } else { self.target }, role: self.owner }
+        StepQueueKey { home, target: if self.target == 0 { home } else { self.target }, role: self.owner }
     }
 
     pub fn write(&mut self, store: &Store, row: Option<RowId>, now: Micros) {
@@ -163,33 +163,34 @@ impl Cursor {
             Some(row) => table(store).update(row, values),
             None => table(store).insert(values),
         };
-        LAST_WRITTEN.set(Some((self.instance, id)));
+        LAST_WRITTEN.set(Some((self.instance, id.hint())));
     }
 
     /// Tells the workers at commit. An executor that goes on with the instance itself doesn't `offer` it.
     pub fn announce(&self, offer: bool) {
         if let Some(at) = self.wake_at {
-            notices::duty(Duty::Timers, at);
+            wakeups::work(Work::Timers(at));
         }
         if let Some(at) = self.ready_at.filter(|_| offer) {
-            notices::offer(self.lane(), Position { at, id: self.instance });
+            wakeups::offer(self.step_queue(), QueuePosition { at, id: self.instance });
         }
     }
 }
 
-pub fn ready(store: &Store, lane: LaneKey, from: Position, limit: usize) -> Vec<Position> {
-    let target = if lane.target == lane.home { 0 } else { lane.target };
-    let prefix: [&dyn crate::pg::ToDatum; 3] = [&store.stamp(), &lane.role, &target];
-    Queue { table: table(store), index: c"cursor_ready", prefix: &prefix, time: "ready_at" }.read(from, limit)
-}
-
-pub fn timers(store: &Store, from: Position, limit: usize) -> Vec<Position> {
-    Queue { table: table(store), index: c"cursor_wake", prefix: &[&store.stamp()], time: "wake_at" }
+pub fn ready(store: &Store, queue: StepQueueKey, from: QueuePosition, limit: usize) -> Vec<QueuePosition> {
+    let target = if queue.target == queue.home { 0 } else { queue.target };
+    let prefix: [&dyn crate::pg::ToDatum; 3] = [&store.stamp(), &queue.role, &target];
+    QueueIndex { table: table(store), index: c"cursor_ready", prefix: &prefix, time: "ready_at" }
         .read(from, limit)
 }
 
-/// Offers the head of every lane, with one index probe for each.
-pub fn survey_lanes(store: &Store) {
+pub fn timers(store: &Store, from: QueuePosition, limit: usize) -> Vec<QueuePosition> {
+    QueueIndex { table: table(store), index: c"cursor_wake", prefix: &[&store.stamp()], time: "wake_at" }
+        .read(from, limit)
+}
+
+/// Offers the head of every queue, with one index probe for each.
+pub fn survey_step_queues(store: &Store) {
     const NEXT: &str = "
         SELECT owner, target, ready_at, instance FROM outlast.cursor
         WHERE stamp = $1 AND ready_at IS NOT NULL AND (owner, target) >= ($2, $3)

@@ -1,16 +1,16 @@
 //! How an instance ended. The row takes the place of its cursor.
 
 use outlast_engine::{Ending, Event, Failure, Micros, Report, State, sqlstate};
-use outlast_roster::Duty;
+use outlast_roster::Work;
 
 use super::cursor::Cursor;
 use super::instance::Instance;
 use super::{Store, blobs, inbox, queues};
 use crate::pg::table::{RowId, Scan, Table};
 use crate::pg::{Timestamp, ToDatum};
-use crate::{notices, settings};
+use crate::{settings, wakeups};
 
-pub struct Ended {
+pub struct EndingRow {
     pub row: RowId,
     pub status: String,
     pub records: i64,
@@ -23,8 +23,8 @@ pub fn table(store: &Store) -> Table {
     store.table(c"ending")
 }
 
-pub fn find(store: &Store, instance: i64) -> Option<Ended> {
-    table(store).first(Scan::on(c"ending_pkey", &[&instance]), |row| Ended {
+pub fn find(store: &Store, instance: i64) -> Option<EndingRow> {
+    table(store).first(Scan::on(c"ending_pkey", &[&instance]), |row| EndingRow {
         row: row.id(),
         status: row.get("status"),
         records: row.get("records"),
@@ -99,7 +99,7 @@ pub fn write(
         queues::notify(store, instance.number, None);
     }
     if let Some(retention) = settings::retention() {
-        notices::duty(Duty::Retention, now + retention);
+        wakeups::work(Work::Retention(now + retention));
     }
-    notices::ended(instance.number);
+    wakeups::ended(instance.number);
 }

@@ -1,17 +1,17 @@
 //! Events for an instance from those who don't hold its lock. Posting only inserts, so it never waits.
 
 use outlast_engine::{Event, Failure};
-use outlast_roster::{Duty, Position};
+use outlast_roster::{QueuePosition, Work};
 
-use super::{Queue, Store};
-use crate::notices;
+use super::{QueueIndex, Store};
 use crate::pg::table::{Row, RowId, Scan, Table};
 use crate::pg::{Timestamp, process};
+use crate::wakeups;
 
 /// Enough for a checkpoint to keep up, and few enough to keep it short.
 const BATCH: usize = 256;
 
-pub struct Message {
+pub struct InboxMessage {
     pub row: RowId,
     pub event: Result<Event, Failure>,
     /// The event counts only if this transaction, a step's in another database, commits.
@@ -56,13 +56,13 @@ pub fn post_depending(store: &Store, instance: i64, event: &Event, transaction: 
         ("event", &event.encode()),
     ]);
     if matches!(event, Event::Cancel { .. } | Event::Pause) {
-        notices::fence(store.anchor(), instance);
+        wakeups::fence(store.anchor(), instance);
     }
-    notices::duty(Duty::Inbox, now);
+    wakeups::work(Work::Inbox(now));
 }
 
 /// The oldest messages of a locked instance, and whether there are more.
-pub fn read(store: &Store, instance: i64) -> (Vec<Message>, bool) {
+pub fn read(store: &Store, instance: i64) -> (Vec<InboxMessage>, bool) {
     const MAX_BYTES: usize = 8 << 20;
     let (mut messages, mut bytes, mut more) = (Vec::new(), 0, false);
     table(store).scan(Scan::on(c"inbox_pkey", &[&instance]).live(true), |row| {
@@ -72,7 +72,7 @@ pub fn read(store: &Store, instance: i64) -> (Vec<Message>, bool) {
         }
         let encoded = row.get::<Vec<u8>>("event");
         bytes += encoded.len();
-        messages.push(Message {
+        messages.push(InboxMessage {
             row: row.id(),
             event: Event::decode(&encoded),
             depends_on: row.get::<Option<i64>>("depends_on").map(|id| id as u64),
@@ -96,7 +96,7 @@ pub fn clear(store: &Store, instance: i64) {
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct Pending {
+pub struct Unread {
     pub cancel: bool,
     pub pause: bool,
     /// This transaction has posted a cancel, which nobody else can see yet.
@@ -105,11 +105,11 @@ pub struct Pending {
     pub own_resume: bool,
 }
 
-pub fn pending(store: &Store, instance: i64) -> Pending {
+pub fn pending(store: &Store, instance: i64) -> Unread {
     let read = |row: &Row| (row.get::<String>("kind"), row.is_uncommitted());
     let messages = table(store).collect(Scan::on(c"inbox_pkey", &[&instance]).live(true), usize::MAX, read);
     let own = |wanted: &str| messages.iter().any(|(kind, own)| *own && kind == wanted);
-    Pending {
+    Unread {
         cancel: messages.iter().any(|(kind, _)| kind == "cancel"),
         pause: messages.iter().any(|(kind, _)| kind == "pause"),
         own_cancel: own("cancel"),
@@ -119,7 +119,7 @@ pub fn pending(store: &Store, instance: i64) -> Pending {
 }
 
 /// Instances with messages, in the order of posting.
-pub fn arrivals(store: &Store, from: Position, limit: usize) -> Vec<Position> {
-    Queue { table: table(store), index: c"inbox_posted", prefix: &[&store.stamp()], time: "posted_at" }
+pub fn arrivals(store: &Store, from: QueuePosition, limit: usize) -> Vec<QueuePosition> {
+    QueueIndex { table: table(store), index: c"inbox_posted", prefix: &[&store.stamp()], time: "posted_at" }
         .read(from, limit)
 }

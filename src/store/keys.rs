@@ -1,13 +1,13 @@
 //! The keys that make `df.submit` and `df.send` safe to repeat.
 
 use outlast_engine::{Failure, Micros, sqlstate};
-use outlast_roster::{Duty, NEVER, Position, SECOND, Time};
+use outlast_roster::{NEVER, QueuePosition, SECOND, Time, Work};
 
 use super::launch::Launch;
-use super::{Queue, Store, cursor};
+use super::{QueueIndex, Store, cursor};
 use crate::pg::table::{Row, Scan, Table};
 use crate::pg::{Oid, Timestamp, process};
-use crate::{notices, settings};
+use crate::{settings, wakeups};
 
 const BATCH: usize = 256;
 /// The key of a running instance is looked at again after this long.
@@ -84,21 +84,21 @@ pub fn claim(
             .execute(INSERT, &[&number, &stamp, &now, &owner.oid, &owner.name, &workflow, &key, &input_hash])
             == 1
         {
-            notices::duty(Duty::Retention, now.0 + settings::key_retention());
+            wakeups::work(Work::Retention(now.0 + settings::key_retention()));
             return Ok(None);
         }
     }
 }
 
 /// Forgets one batch of keys, starting at `from`. Returns when the next is due.
-pub fn purge(store: &Store, from: &mut Position, now: Time) -> Time {
+pub fn purge(store: &Store, from: &mut QueuePosition, now: Time) -> Time {
     const FORGET: &str = "
         DELETE FROM outlast.submission
         WHERE ctid = (SELECT ctid FROM outlast.submission WHERE instance = $1 FOR UPDATE SKIP LOCKED)";
     const KEEP: &str = "
         UPDATE outlast.submission SET filed_at = $2
         WHERE ctid = (SELECT ctid FROM outlast.submission WHERE instance = $1 FOR UPDATE SKIP LOCKED)";
-    let queue = Queue {
+    let queue = QueueIndex {
         table: table(store),
         index: c"submission_expiry",
         prefix: &[&store.stamp()],

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use outlast_engine::schedule::{TICK_VARIABLE, tick_name};
 use outlast_engine::{Failure, Micros, sqlstate, template};
 use outlast_graph::Graph;
-use outlast_roster::{DAWN, NEVER, Oid};
+use outlast_roster::{EARLIEST, NEVER, Oid};
 use serde::{Deserialize, Serialize};
 
 use super::cursor::Cursor;
@@ -109,7 +109,8 @@ impl Launch {
             ("partition_key", &self.placement.as_ref().and_then(|placement| placement.partition.as_ref())),
             ("priority", &self.placement.as_ref().map(|placement| placement.priority)),
         ]);
-        let cursor = Cursor::new(self.number, self.owner.oid, target, Some(self.run_at.unwrap_or(DAWN)), now);
+        let cursor =
+            Cursor::new(self.number, self.owner.oid, target, Some(self.run_at.unwrap_or(EARLIEST)), now);
         enter(store, cursor, self.placement.is_some(), graph.starts_with_sql());
         Ok(())
     }

@@ -12,7 +12,6 @@ pub mod launch;
 pub mod queues;
 pub mod repair;
 pub mod retention;
-pub mod run;
 pub mod schedules;
 pub mod snapshot;
 
@@ -21,7 +20,7 @@ use std::ffi::CStr;
 use std::marker::PhantomData;
 
 use outlast_engine::{Failure, sqlstate};
-use outlast_roster::{Position, Time};
+use outlast_roster::{QueuePosition, Time};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -195,18 +194,18 @@ impl Owner {
 }
 
 /// A queue: an index on (`prefix` columns, time, instance).
-pub struct Queue<'a> {
+pub struct QueueIndex<'a> {
     pub table: Table,
     pub index: &'static CStr,
     pub prefix: &'a [&'a dyn ToDatum],
     pub time: &'static str,
 }
 
-impl Queue<'_> {
+impl QueueIndex<'_> {
     /// Up to `limit` entries, from `from` on.
-    pub fn read(&self, from: Position, limit: usize) -> Vec<Position> {
+    pub fn read(&self, from: QueuePosition, limit: usize) -> Vec<QueuePosition> {
         let position =
-            |row: &Row| Position { at: row.get::<Timestamp>(self.time).0, id: row.get("instance") };
+            |row: &Row| QueuePosition { at: row.get::<Timestamp>(self.time).0, id: row.get("instance") };
         let (at, mut found) = (Timestamp(from.at), Vec::new());
         let mut later: Time = from.at;
         // Starting inside a run of equal times takes a scan of its own, or each batch would pass the run again.

@@ -4,7 +4,7 @@
 
 use outlast_engine::{Command, Failure, Machine, State, sqlstate};
 use outlast_graph::NodeId;
-use outlast_roster::DAWN;
+use outlast_roster::EARLIEST;
 
 use super::blobs::Blobs;
 use super::cursor::Cursor;
@@ -12,7 +12,7 @@ use super::instance::{self, Instance};
 use super::launch::{self, Launch, Source};
 use super::snapshot::Snapshot;
 use super::{Store, cursor, ending, journal};
-use crate::pg::lock::{self, Wait};
+use crate::pg::lock::{self, LockWait};
 use crate::pg::process;
 
 fn adopted(store: &Store, number: i64) -> Result<Snapshot, Failure> {
@@ -46,7 +46,7 @@ pub fn retry(store: &Store, number: i64) -> Result<(), Failure> {
         ));
     };
     let target = launch::target(instance.database.as_deref())?;
-    let mut cursor = Cursor::new(number, instance.owner.oid, target, Some(DAWN), process::now());
+    let mut cursor = Cursor::new(number, instance.owner.oid, target, Some(EARLIEST), process::now());
     (cursor.records, cursor.started_at, cursor.state) = (ended.records, ended.started_at, Some(ended.state));
     (cursor.cancelled, cursor.undoing) = (ended.status == "cancelled", state.has_failed_undo());
     // Nothing holds an undo back.
@@ -57,7 +57,7 @@ pub fn retry(store: &Store, number: i64) -> Result<(), Failure> {
 /// The new instance belongs to the source's owner, and waits in the source's queue. Returns its id.
 pub fn fork(store: &Store, number: i64, node: NodeId) -> Result<String, Failure> {
     // Held only while the source is read. Until this transaction ended, it would stop the source's executor.
-    lock::own_number(store.anchor(), number, Wait::Yes);
+    lock::own_number(store.anchor(), number, LockWait::Yes);
     let source = adopted(store, number)?;
     let from = &source.instance;
     let graph =

@@ -1,11 +1,11 @@
 //! Deleting instances some time after they end.
 
-use outlast_roster::{Duty, NEVER, Position, SECOND, Time};
+use outlast_roster::{NEVER, QueuePosition, SECOND, Time, Work};
 
-use super::{Queue, Store, blobs, ending, inbox, instance, journal, keys};
-use crate::pg::lock::{self, Wait};
+use super::{QueueIndex, Store, blobs, ending, inbox, instance, journal, keys};
+use crate::pg::lock::{self, LockWait};
 use crate::pg::table::Scan;
-use crate::{notices, settings};
+use crate::{settings, wakeups};
 
 const BATCH: usize = 48;
 /// The commit that ends an instance is announced just before its lock is released.
@@ -13,10 +13,10 @@ const UNLOCKING: Time = 10 * SECOND;
 const SURVEY_AFTER: Time = 600 * SECOND;
 
 /// Deletes one batch, starting at `from`. Returns when the next is due.
-pub fn purge(store: &Store, from: &mut Position, now: Time) -> Time {
+pub fn purge(store: &Store, from: &mut QueuePosition, now: Time) -> Time {
     let Some(retention) = settings::retention() else { return NEVER };
     // The index leaves out instances with a failed undo, which somebody has yet to see to.
-    let queue = Queue {
+    let queue = QueueIndex {
         table: ending::table(store),
         index: c"ending_expiry",
         prefix: &[&store.stamp()],
@@ -27,13 +27,13 @@ pub fn purge(store: &Store, from: &mut Position, now: Time) -> Time {
         if position.at + retention > now {
             return position.at + retention;
         }
-        let is_locked = !lock::own_number(store.anchor(), position.id, Wait::No);
+        let is_locked = !lock::own_number(store.anchor(), position.id, LockWait::No);
         if is_locked && now - position.at < UNLOCKING {
             return now + UNLOCKING / 100;
         }
         // One that is being forked or retried just now is left for the next survey.
         if is_locked || !delete(store, *position) {
-            notices::duty(Duty::Survey, now + SURVEY_AFTER);
+            wakeups::work(Work::Survey(now + SURVEY_AFTER));
         }
         *from = position.next();
     }
@@ -41,7 +41,7 @@ pub fn purge(store: &Store, from: &mut Position, now: Time) -> Time {
 }
 
 /// False if a transaction that is still open is retrying the instance.
-fn delete(store: &Store, position: Position) -> bool {
+fn delete(store: &Store, position: QueuePosition) -> bool {
     let number = position.id;
     let Some(ended) = ending::find(store, number).filter(|ended| ended.ended_at == position.at) else {
         return true;

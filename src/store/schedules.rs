@@ -2,14 +2,14 @@
 
 use outlast_engine::schedule::{self, CLOCK_CORRECTION, CatchUp, Timing};
 use outlast_engine::{Failure, Micros, sqlstate};
-use outlast_roster::{Duty, MILLISECOND, NEVER, Time};
+use outlast_roster::{MILLISECOND, NEVER, Time, Work};
 
 use super::launch::{self, Launch, Source};
 use super::queues::{Placement, SCHEDULE_PREFIX};
 use super::{Owner, Store, cursor, definitions};
-use crate::notices;
 use crate::pg::error::{self, Level};
 use crate::pg::{Interval, Timestamp, catalog, process, spi, xact};
+use crate::wakeups;
 
 /// Each start is a subtransaction, and more than 64 of those slow every snapshot in the cluster.
 const BATCH: usize = 48;
@@ -113,7 +113,7 @@ impl Schedule {
         );
         self.save_progress(store);
         if let Some(at) = self.next_run_at {
-            notices::duty(Duty::Schedules, at);
+            wakeups::work(Work::Schedules(at));
         }
     }
 

@@ -1,22 +1,76 @@
 //! What a dispatcher has yet to do, and when.
 
-use outlast_roster::{Duty, MILLISECOND, NEVER, Oid, Roster, SECOND, Time};
+use outlast_roster::{DueWork, MILLISECOND, NEVER, Oid, Roster, SECOND, Time, Work};
 
-const DUTIES: usize = Duty::ALL.len();
-
-pub struct Agenda {
-    due: [Time; DUTIES],
-    /// A duty that failed rests until then.
-    rests: [Backoff; DUTIES],
+/// A part of a dispatcher's work that fails, and then rests, without holding up the others.
+#[derive(Clone, Copy)]
+pub enum Chore {
+    Survey,
+    Refusals,
+    Schedules,
+    Queues,
+    Retention,
+    Renames,
+    Instances,
+    Http,
 }
 
+impl Chore {
+    /// In the order in which they are done.
+    pub const ALL: [Chore; 8] = [
+        Chore::Survey,
+        Chore::Refusals,
+        Chore::Schedules,
+        Chore::Queues,
+        Chore::Retention,
+        Chore::Renames,
+        Chore::Instances,
+        Chore::Http,
+    ];
+
+    /// `None` for a request to the dispatcher, whose failure is the asker's to deal with.
+    fn of(work: Work) -> Option<Chore> {
+        match work {
+            Work::Survey(_) => Some(Chore::Survey),
+            Work::Refusals(_) => Some(Chore::Refusals),
+            Work::Schedules(_) => Some(Chore::Schedules),
+            Work::Queues(_) => Some(Chore::Queues),
+            Work::Retention(_) => Some(Chore::Retention),
+            Work::Renames => Some(Chore::Renames),
+            Work::Inbox(_) | Work::Timers(_) => Some(Chore::Instances),
+            Work::Http(_) | Work::DeletedHttp => Some(Chore::Http),
+            Work::DispatcherRequests => None,
+        }
+    }
+
+    /// Completes "pg_outlast could not".
+    pub fn doing(self) -> &'static str {
+        match self {
+            Chore::Survey | Chore::Instances => "look for work",
+            Chore::Refusals => "fail the steps of a role that can't connect",
+            Chore::Schedules => "run schedules",
+            Chore::Queues => "admit queued instances",
+            Chore::Retention => "delete old rows",
+            Chore::Renames => "record a role's new name",
+            Chore::Http => "send requests",
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Agenda {
+    pub due: DueWork,
+    rests: [Rest; Chore::ALL.len()],
+}
+
+/// A pause after trouble, which grows while the trouble lasts.
 #[derive(Clone, Copy, Default)]
-pub struct Backoff {
+pub struct Rest {
     pub until: Time,
     pause: Time,
 }
 
-impl Backoff {
+impl Rest {
     /// Doubles the pause, from `least` up to five seconds.
     pub fn extend(&mut self, least: Time, now: Time) {
         self.pause = (self.pause * 2).clamp(least, 5 * SECOND);
@@ -30,59 +84,37 @@ impl Backoff {
 }
 
 impl Agenda {
-    pub fn new() -> Self {
-        Self { due: [NEVER; DUTIES], rests: [Backoff::default(); DUTIES] }
+    pub fn is_rested(&self, chore: Chore, now: Time) -> bool {
+        self.rests[chore as usize].is_over(now)
     }
 
-    pub fn merge(&mut self, announced: [Time; DUTIES]) {
-        self.due.iter_mut().zip(announced).for_each(|(due, at)| *due = at.min(*due));
+    pub fn rest_end(&self, chore: Chore) -> Time {
+        self.rests[chore as usize].until
     }
 
-    pub fn add(&mut self, duty: Duty, at: Time) {
-        self.due[duty as usize] = at.min(self.due[duty as usize]);
+    pub fn succeeded(&mut self, chore: Chore) {
+        self.rests[chore as usize] = Rest::default();
     }
 
-    /// Removes the duty's entry, whether or not its time has come.
-    pub fn take(&mut self, duty: Duty) -> Time {
-        std::mem::replace(&mut self.due[duty as usize], NEVER)
+    pub fn failed(&mut self, chore: Chore, now: Time) {
+        self.rests[chore as usize].extend(50 * MILLISECOND, now);
     }
 
-    pub fn is_due(&self, duty: Duty, now: Time) -> bool {
-        self.due[duty as usize] <= now && self.is_rested(duty, now)
-    }
-
-    pub fn is_rested(&self, duty: Duty, now: Time) -> bool {
-        self.rests[duty as usize].is_over(now)
-    }
-
-    pub fn rest_end(&self, duty: Duty) -> Time {
-        self.rests[duty as usize].until
-    }
-
-    pub fn succeeded(&mut self, duty: Duty) {
-        self.rests[duty as usize] = Backoff::default();
-    }
-
-    pub fn failed(&mut self, duty: Duty, now: Time) {
-        self.rests[duty as usize].extend(50 * MILLISECOND, now);
+    fn rest_before(&self, work: Work) -> Time {
+        Chore::of(work).map_or(0, |chore| self.rest_end(chore))
     }
 
     pub fn next(&self) -> Time {
-        // Deleted requests are looked for in a turn at sending, and so not while that rests.
-        let rest_end = |duty| self.rest_end(if duty == Duty::HttpCheck { Duty::Http } else { duty });
-        Duty::ALL.into_iter().map(|duty| self.due[duty as usize].max(rest_end(duty))).fold(NEVER, Time::min)
+        self.due.iter().map(|work| work.due_at().max(self.rest_before(work))).fold(NEVER, Time::min)
     }
 
     /// Leaves it all to the next dispatcher.
     pub fn hand_over(&self, roster: &mut Roster, database: Oid) {
-        for duty in Duty::ALL {
-            let (due, rest) = (self.due[duty as usize], self.rests[duty as usize].until);
-            // Some entries are places in an index, so a rest can't be passed on by moving them.
-            let _ = match due {
-                NEVER => None,
-                _ if rest > due.max(0) => roster.announce(database, Duty::Survey, rest),
-                _ => roster.announce(database, duty, due),
-            };
+        for work in self.due.iter() {
+            // Raising a watermark to the end of a rest would skip rows. A survey at that time finds them all.
+            let rest = self.rest_before(work);
+            let _ = roster
+                .announce(database, if rest > work.due_at().max(0) { Work::Survey(rest) } else { work });
         }
     }
 }

@@ -1,49 +1,48 @@
 //! A dispatcher: one database's timers, inbox, HTTP and housekeeping. It never runs a user's SQL, and
 //! holds no transaction while it waits.
 
+use std::mem::take;
+
 use outlast_engine::schedule::CLOCK_CORRECTION;
 use outlast_engine::{Failure, sqlstate};
-use outlast_roster::{DAWN, Duty, Job, NEVER, Oid, Position, SECOND, Ticket, Time};
+use outlast_roster::{EARLIEST, Job, LONGEST_SLEEP, NEVER, Oid, SECOND, SlotTicket, Time, Work};
 
 use super::Worker;
-use super::agenda::Agenda;
-use super::turns::{self, Turns};
-use crate::delivery::{self, Delivery, News};
-use crate::errand::{self, Errand};
+use super::agenda::{Agenda, Chore};
+use super::chores::Chores;
+use super::visits::InstanceVisits;
+use crate::delivery::{Delivery, News, Sender};
 use crate::pg::xact::{self, Durability};
 use crate::pg::{guc, process, shmem};
-use crate::store::queues::Admitter;
-use crate::store::{Epoch, blobs, cursor, keys, retention, schedules};
+use crate::runtime::dispatcher_request::{self, DispatcherRequest};
+use crate::store::{Epoch, blobs};
 use crate::{fault, settings};
 
-/// Errands served between looks at everything else.
-const ERRAND_BATCH: usize = 16;
+/// Requests served between looks at everything else.
+const REQUEST_BATCH: usize = 16;
 /// A busy dispatcher that lasts this long has got over whatever its predecessors died of.
 const PROBATION: Time = 2 * SECOND;
 
 struct Dispatcher {
     worker: Worker,
     agenda: Agenda,
-    turns: Turns,
+    visits: InstanceVisits,
     delivery: Delivery,
-    admitter: Option<Admitter>,
-    /// How far instances, and the keys of submissions, have been purged.
-    instances_purged: Position,
-    keys_purged: Position,
+    chores: Chores,
 }
 
-pub fn run(ticket: Ticket, database: Oid) -> Result<(), Failure> {
+pub fn run(ticket: SlotTicket, database: Oid) -> Result<(), Failure> {
     xact::engine(Durability::Deferred, || {
         pin_settings();
         Ok(())
     })?;
     // Taken before the look: if the extension is created just after it, that announces itself anew.
-    let mut agenda = Agenda::new();
-    agenda.merge(shmem::roster(|roster| roster.take_duties(database)));
+    let mut agenda = Agenda::default();
+    agenda.due = shmem::roster(|roster| roster.take_work(database));
     fault::point("dispatcher.capture");
     let Some(epoch) = super::capture_epoch()? else {
         let gone = || Failure::new(sqlstate::STALE_EPOCH, "the pg_outlast extension was dropped");
-        while errand::serve(database, |_| Err(gone())) {}
+        while dispatcher_request::serve(database, |_| Err(gone())) {}
         shmem::roster(|roster| roster.vacate(database));
         return Ok(());
     };
@@ -51,11 +50,9 @@ pub fn run(ticket: Ticket, database: Oid) -> Result<(), Failure> {
     let mut dispatcher = Dispatcher {
         worker,
         agenda,
-        turns: Turns::new(),
+        visits: InstanceVisits::new(),
         delivery: Delivery::default(),
-        admitter: None,
-        instances_purged: Position::FIRST,
-        keys_purged: Position::FIRST,
+        chores: Chores::new(),
     };
     fault::point("dispatcher.publish");
     shmem::roster(|roster| roster.publish(ticket, Some(epoch.0)));
@@ -84,29 +81,29 @@ fn pin_settings() {
 impl Dispatcher {
     fn work(&mut self) -> Result<(), Failure> {
         // A new dispatcher knows nothing of the queue of requests, and so reads it from the start.
-        self.agenda.add(Duty::Http, DAWN);
-        // Its predecessor may have died between hearing of an errand and taking it.
-        self.agenda.add(Duty::Errands, DAWN);
+        self.agenda.due.add(Work::Http(EARLIEST));
+        // Its predecessor may have died between hearing of a request and taking it.
+        self.agenda.due.add(Work::DispatcherRequests);
         let began = process::now();
         let (mut worked_at, mut looked_at) = (began, began);
         loop {
-            let reloaded = process::attend();
+            let reloaded = process::begin_loop();
             let now = process::now();
             // Schedules that were planned by a clock far ahead must be planned again.
             if std::mem::replace(&mut looked_at, now) - now > CLOCK_CORRECTION {
-                self.agenda.add(Duty::Survey, DAWN);
+                self.agenda.due.add(Work::Survey(EARLIEST));
             }
             let must_leave = self.listen(now)?;
             let closed = super::closed_gate();
             let leaving = must_leave || closed.is_some();
-            let prodded = self.serve_errands(closed);
-            let has_work = prodded || self.next_due() <= now;
+            let was_asked = self.serve_requests(closed);
+            let has_work = was_asked || self.next_due() <= now;
             if has_work {
                 process::report_activity(Some(c"dispatching"));
             }
             // Even one that must leave takes a turn, or under heavy contention none would ever finish anything.
             if closed.is_none() {
-                self.attend_duties(prodded, reloaded, now)?;
+                self.do_chores(was_asked, reloaded, now)?;
             }
             self.deliver(reloaded, leaving, now)?;
 
@@ -134,9 +131,9 @@ impl Dispatcher {
     fn listen(&mut self, now: Time) -> Result<bool, Failure> {
         let Worker { ticket, job, .. } = self.worker;
         let (announced, must_leave, evicted) = shmem::roster(|roster| {
-            (roster.take_duties(job.home()), roster.must_leave(ticket, now), roster.is_evicted(ticket))
+            (roster.take_work(job.home()), roster.must_leave(ticket, now), roster.is_evicted(ticket))
         });
-        self.agenda.merge(announced);
+        self.agenda.due.extend(announced.iter());
         if evicted {
             Err(Failure::new(sqlstate::ADMIN_SHUTDOWN, "the dispatcher was evicted"))
         } else {
@@ -154,186 +151,119 @@ impl Dispatcher {
             if idle || has_lasted {
                 roster.unblock(job);
             }
-            [if busy { None } else { roster.stop_lingering(ticket) }, roster.set_idle(ticket, idle)]
+            [if busy { None } else { roster.stop_sending(ticket) }, roster.set_idle(ticket, idle)]
         });
         process::wake(woken.into_iter().flatten());
         let statistics = process::report_statistics();
         if next > now {
             process::report_activity(None);
             // A clock that is stepped forward brings timers due without waking anybody.
-            let timeout = process::until(next.min(leave_at).min(now + super::LONGEST_SLEEP));
+            let timeout = process::until(next.min(leave_at).min(now + LONGEST_SLEEP));
             process::wait(statistics.map_or(timeout, |soon| soon.min(timeout)), self.delivery.socket());
         }
     }
 
     fn next_due(&self) -> Time {
-        let turns = self.turns.next_due().max(self.agenda.rest_end(Duty::Timers));
-        let delivery = self.delivery.next_due().max(self.agenda.rest_end(Duty::Http));
-        self.agenda.next().min(turns).min(delivery)
+        let visits = self.visits.next_due().max(self.agenda.rest_end(Chore::Instances));
+        let delivery = self.delivery.next_due().max(self.agenda.rest_end(Chore::Http));
+        self.agenda.next().min(visits).min(delivery)
     }
 
     fn hand_over(&mut self) {
-        for (duty, at) in self.turns.leftovers().into_iter().chain([(Duty::Http, self.delivery.next_due())]) {
-            self.agenda.add(duty, at);
-        }
+        self.agenda.due.extend(self.visits.leftovers());
+        self.agenda.due.add(Work::Http(self.delivery.next_due()));
         // Nobody need be woken: the launcher hears of the exit.
         shmem::roster(|roster| self.agenda.hand_over(roster, self.worker.job.home()));
     }
 
     /// Returns whether anybody asked for attention.
-    fn serve_errands(&mut self, closed: Option<outlast_roster::Reason>) -> bool {
-        if self.agenda.take(Duty::Errands) == NEVER {
+    fn serve_requests(&mut self, closed: Option<outlast_roster::Reason>) -> bool {
+        if !take(&mut self.agenda.due.dispatcher_requests) {
             return false;
         }
-        let run = |errand| match closed {
+        let run = |request| match closed {
             Some(outlast_roster::Reason::ReadOnly) => {
                 Err(Failure::new(sqlstate::READ_ONLY_SQL_TRANSACTION, "the database is read-only"))
             }
-            _ => run_errand(self.worker.epoch, errand),
+            _ => run_request(self.worker.epoch, request),
         };
-        if (0..ERRAND_BATCH).all(|_| errand::serve(self.worker.job.home(), run)) {
-            self.agenda.add(Duty::Errands, DAWN);
+        if (0..REQUEST_BATCH).all(|_| dispatcher_request::serve(self.worker.job.home(), run)) {
+            self.agenda.due.add(Work::DispatcherRequests);
         }
         true
     }
 
-    fn attend_duties(&mut self, prodded: bool, reloaded: bool, now: Time) -> Result<(), Failure> {
+    fn do_chores(&mut self, was_asked: bool, reloaded: bool, now: Time) -> Result<(), Failure> {
         if reloaded {
-            self.agenda.add(Duty::Retention, now);
+            self.agenda.due.add(Work::Retention(now));
         }
-        for duty in
-            [Duty::Survey, Duty::Refusals, Duty::Schedules, Duty::Queues, Duty::Retention, Duty::Renames]
-        {
-            if self.agenda.is_due(duty, now) {
-                let announced = self.agenda.take(duty);
-                let outcome = self.perform(duty, announced, now);
-                self.agenda.add(duty, *outcome.as_ref().unwrap_or(&now));
-                self.settle(duty, outcome.map(drop), now)?;
+        for chore in Chore::ALL {
+            if !self.agenda.is_rested(chore, now) {
+                continue;
             }
-        }
-        self.turns.lower(self.agenda.take(Duty::Inbox), self.agenda.take(Duty::Timers));
-        if (self.turns.next_due() <= now || (prodded && self.turns.next_due() != NEVER))
-            && self.agenda.is_rested(Duty::Timers, now)
-        {
-            let outcome = self.turns.run(&self.worker, prodded, now);
-            self.settle(Duty::Timers, outcome, now)?;
+            let (worker, due) = (&self.worker, &mut self.agenda.due);
+            let outcome = match chore {
+                Chore::Survey if due.survey.at() <= now => self.chores.survey(worker, due),
+                Chore::Refusals if due.refusals.at() <= now => Chores::refuse(worker, due, now),
+                Chore::Schedules if due.schedules.at() <= now => Chores::tick(worker, due, now),
+                Chore::Queues if due.queues.from() <= now => self.chores.admit(worker, due, now),
+                Chore::Retention if due.retention.from() <= now => self.chores.purge(worker, due, now),
+                Chore::Renames if due.renames => Chores::follow_renames(worker, due),
+                Chore::Instances => {
+                    self.visits.lower(due.inbox.take(), due.timers.take());
+                    let next = self.visits.next_due();
+                    if next > now && !(was_asked && next != NEVER) {
+                        continue;
+                    }
+                    self.visits.run(worker, was_asked, now)
+                }
+                // Requests in flight need attention even while all else waits, so `deliver` is called apart.
+                _ => continue,
+            };
+            self.settle(chore, outcome, now)?;
         }
         Ok(())
     }
 
-    /// Returns when the duty is next due.
-    fn perform(&mut self, duty: Duty, announced: Time, now: Time) -> Result<Time, Failure> {
-        let worker = &self.worker;
-        match duty {
-            Duty::Survey => {
-                worker.transact(Durability::Deferred, |store| {
-                    cursor::survey_lanes(store);
-                    Ok(())
-                })?;
-                for duty in [
-                    Duty::Inbox,
-                    Duty::Timers,
-                    Duty::Http,
-                    Duty::HttpCheck,
-                    Duty::Queues,
-                    Duty::Schedules,
-                    Duty::Retention,
-                    Duty::Refusals,
-                ] {
-                    self.agenda.add(duty, DAWN);
-                }
-                (self.instances_purged, self.keys_purged) = (Position::FIRST, Position::FIRST);
-                Ok(NEVER)
-            }
-            Duty::Refusals => Ok(if turns::refuse(worker)? { now + SECOND / 200 } else { NEVER }),
-            Duty::Renames => worker.transact(Durability::Local, |store| {
-                store.execute("SELECT outlast._follow_renames()", &[]);
-                Ok(NEVER)
-            }),
-            Duty::Schedules => worker.transact(Durability::Local, |store| {
-                let next = schedules::run(store, now)?;
-                fault::point("dispatcher.tick");
-                Ok(next)
-            }),
-            Duty::Queues => {
-                // Taken out, since what it remembers is wrong if its turn rolls back.
-                let known = self.admitter.take().filter(|_| announced != DAWN);
-                // The first step's commit flushes this one too.
-                let (admitter, next) = worker.transact(Durability::Deferred, |store| {
-                    let mut admitter = known.unwrap_or_else(|| Admitter::start(store));
-                    let next = admitter.turn(store, announced, now);
-                    fault::point("dispatcher.admit");
-                    Ok((admitter, next))
-                })?;
-                self.admitter = Some(admitter);
-                Ok(next)
-            }
-            Duty::Retention => {
-                // A row can commit after a later one has been purged.
-                let rewind =
-                    |from: Position, kept: Time| from.min(Position::at(announced.saturating_sub(kept)));
-                let mut instances_from = rewind(self.instances_purged, settings::retention().unwrap_or(0));
-                let mut keys_from = rewind(self.keys_purged, settings::key_retention());
-                let instances = worker.transact(Durability::Deferred, |store| {
-                    let next = retention::purge(store, &mut instances_from, now);
-                    Ok(next.min(keys::purge(store, &mut keys_from, now)))
-                })?;
-                (self.instances_purged, self.keys_purged) = (instances_from, keys_from);
-                // Added first, so that trouble with responses doesn't keep instances from being purged.
-                self.agenda.add(duty, instances);
-                let next = instances
-                    .min(worker.transact(Durability::Deferred, |store| Ok(delivery::expire(store)))?);
-                // Rows that expire within a second of each other go together.
-                self.agenda.take(duty);
-                Ok(if next <= now { next } else { next.max(now + SECOND) })
-            }
-            _ => Ok(NEVER),
-        }
-    }
-
     fn deliver(&mut self, reloaded: bool, draining: bool, now: Time) -> Result<(), Failure> {
-        if !self.agenda.is_rested(Duty::Http, now) && !self.delivery.is_busy() && !reloaded {
+        if !self.agenda.is_rested(Chore::Http, now) && !self.delivery.is_busy() && !reloaded {
             return Ok(());
         }
-        let (due, deleted) = (self.agenda.take(Duty::Http), self.agenda.take(Duty::HttpCheck) != NEVER);
+        let (due, deleted) = (self.agenda.due.http.take(), take(&mut self.agenda.due.deleted_http));
+        let sender = Sender { ticket: self.worker.ticket, epoch: self.worker.epoch };
         let outcome =
-            crate::pg::catch(|| self.delivery.turn(&self.worker, News { due, deleted, reloaded, draining }));
+            crate::pg::catch(|| self.delivery.turn(sender, News { due, deleted, reloaded, draining }));
         if outcome.is_err() {
-            self.agenda.add(Duty::Http, due);
+            self.agenda.due.add(Work::Http(due));
         }
-        self.settle(Duty::Http, outcome, now)
+        self.settle(Chore::Http, outcome, now)
     }
 
-    fn settle(&mut self, duty: Duty, outcome: Result<(), Failure>, now: Time) -> Result<(), Failure> {
+    fn settle(&mut self, chore: Chore, outcome: Result<(), Failure>, now: Time) -> Result<(), Failure> {
         let Err(failure) = outcome else {
-            self.agenda.succeeded(duty);
+            self.agenda.succeeded(chore);
             return Ok(());
         };
-        self.agenda.failed(duty, now);
-        let doing = match duty {
-            Duty::Http => "send requests",
-            Duty::Retention => "delete old rows",
-            Duty::Schedules => "run schedules",
-            Duty::Queues => "admit queued instances",
-            _ => "look for work",
-        };
-        self.worker.tolerate(doing, failure)
+        self.agenda.failed(chore, now);
+        self.worker.tolerate(chore.doing(), failure)
     }
 }
 
-fn run_errand(own: Epoch, errand: Errand) -> Result<serde_json::Value, Failure> {
-    fault::point("dispatcher.errand");
+fn run_request(own: Epoch, request: DispatcherRequest) -> Result<serde_json::Value, Failure> {
+    fault::point("dispatcher.request");
     let answer = own.transact(Durability::Local, |store| {
-        Ok(match errand {
-            Errand::Start { epoch, launch } => serde_json::to_value(launch.write(&Epoch(epoch).lock()?)?),
-            Errand::Signal { epoch, instance, name, data } => {
+        Ok(match request {
+            DispatcherRequest::Start { epoch, launch } => {
+                serde_json::to_value(launch.write(&Epoch(epoch).lock()?)?)
+            }
+            DispatcherRequest::Signal { epoch, instance, name, data } => {
                 serde_json::to_value(blobs::add_signal(&Epoch(epoch).lock()?, instance, &name, &data)?)
             }
-            Errand::Take(take) => {
+            DispatcherRequest::Take(take) => {
                 xact::commit_as(Durability::Deferred);
                 serde_json::to_value(take.serve(store)?)
             }
-            Errand::Post(post) => serde_json::to_value(post.serve()?),
+            DispatcherRequest::Post(post) => serde_json::to_value(post.serve()?),
         })
     })?;
     answer.map_err(|error| Failure::new(sqlstate::INTERNAL_ERROR, error.to_string()))

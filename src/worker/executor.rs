@@ -4,16 +4,16 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use outlast_engine::{Event, Failure, Micros, Report, Value, sqlstate};
-use outlast_roster::{Job, LaneKey, MILLISECOND, Position, SECOND, Ticket};
+use outlast_roster::{Job, MILLISECOND, QueuePosition, SECOND, SlotTicket, StepQueueKey};
 
-use super::assignment::{Assignment, Claimant};
 use super::local::Local;
 use super::remote::Remote;
 use crate::pg::xact::{self, Durability};
 use crate::pg::{guc, process, session, shmem, statement};
+use crate::runtime::assignment::{Assignment, Claimant};
 use crate::{fault, settings, store};
 
-/// How long an executor stays with one instance before it goes to the back of the lane.
+/// How long an executor stays with one instance before it goes to the back of the queue.
 const SLICE: Micros = 100 * MILLISECOND;
 /// Deadlocks and serialization failures are tried this many times.
 const CONFLICT_ATTEMPTS: u32 = 10;
@@ -21,7 +21,7 @@ const TROUBLE_PAUSE: Micros = SECOND;
 
 /// Where an executor's steps come from, and where their outcomes go.
 pub trait Home {
-    fn take(&self, claimant: Claimant, from: Position) -> Result<Option<Assignment>, Failure>;
+    fn take(&self, claimant: Claimant, from: QueuePosition) -> Result<Option<Assignment>, Failure>;
 
     /// Records the step's outcome in the current transaction, and perhaps claims the next step.
     fn checkpoint(
@@ -51,14 +51,14 @@ enum Stage {
 }
 
 struct Executor {
-    ticket: Ticket,
-    lane: LaneKey,
+    ticket: SlotTicket,
+    queue: StepQueueKey,
     home: Box<dyn Home>,
     /// The role has lost a right since this process connected, so a new one must run its steps.
     is_outdated: Cell<bool>,
 }
 
-pub fn run(ticket: Ticket, lane: LaneKey) -> Result<(), Failure> {
+pub fn run(ticket: SlotTicket, queue: StepQueueKey) -> Result<(), Failure> {
     statement::prepare();
     xact::engine(Durability::Deferred, || {
         session::begin();
@@ -66,22 +66,22 @@ pub fn run(ticket: Ticket, lane: LaneKey) -> Result<(), Failure> {
     })?;
     guc::pin(c"df.in_workflow", c"true");
     fault::point("executor.capture");
-    let (home, epoch): (Box<dyn Home>, _) = match lane.home == lane.target {
+    let (home, epoch): (Box<dyn Home>, _) = match queue.home == queue.target {
         true => {
-            let Some(epoch) = super::capture_epoch()? else { return abandon_lane(ticket) };
+            let Some(epoch) = super::capture_epoch()? else { return abandon_queue(ticket) };
             (Box::new(Local(epoch)), Some(epoch))
         }
         // It learns its epoch with each step.
-        false => (Box::new(Remote(lane.home)), None),
+        false => (Box::new(Remote(queue.home)), None),
     };
     fault::point("executor.publish");
     shmem::roster(|roster| roster.publish(ticket, epoch.map(|epoch| epoch.0)));
     fault::point("executor.loop");
-    Executor { ticket, lane, home, is_outdated: Cell::new(false) }.work()
+    Executor { ticket, queue, home, is_outdated: Cell::new(false) }.work()
 }
 
-/// The extension is gone, and the lane's work with it. A new epoch's offer lowers the floor, and survives.
-fn abandon_lane(ticket: Ticket) -> Result<(), Failure> {
+/// The extension is gone, and the queue's work with it. A new epoch's offer lowers the floor, and survives.
+fn abandon_queue(ticket: SlotTicket) -> Result<(), Failure> {
     shmem::roster(|roster| roster.begin_scan(ticket));
     if super::capture_epoch()?.is_none() {
         let _ = shmem::roster(|roster| roster.end_scan(ticket, &[], true));
@@ -93,7 +93,7 @@ impl Executor {
     fn claimant(&self) -> Claimant {
         Claimant {
             ticket: self.ticket,
-            lane: self.lane,
+            queue: self.queue,
             standard_conforming_strings: guc::standard_conforming_strings(),
         }
     }
@@ -101,7 +101,7 @@ impl Executor {
     fn work(&self) -> Result<(), Failure> {
         let (mut worked_at, mut troubles) = (process::now(), 0);
         loop {
-            process::attend();
+            process::begin_loop();
             if let Some(reason) = super::closed_gate() {
                 super::stand_down(self.ticket, reason);
                 return Ok(());
@@ -128,7 +128,7 @@ impl Executor {
             if now >= leave_at {
                 return Ok(());
             }
-            process::wake(shmem::roster(|roster| roster.launcher.filter(|_| roster.others_wait(self.lane))));
+            process::wake(shmem::roster(|roster| roster.launcher.filter(|_| roster.others_wait(self.queue))));
             process::report_activity(None);
             let timeout = process::until(leave_at);
             process::wait(process::report_statistics().map_or(timeout, |soon| soon.min(timeout)), None);
@@ -136,7 +136,7 @@ impl Executor {
     }
 
     /// Returns false after trouble that is no step's fault, such as a full disk.
-    fn visit(&self, from: Position) -> Result<bool, Failure> {
+    fn visit(&self, from: QueuePosition) -> Result<bool, Failure> {
         let outcome = self.run_steps(from);
         let now = process::now();
         let (went_well, unfinished) = (outcome.is_ok(), outcome.as_ref().is_ok_and(|finished| !finished));
@@ -146,14 +146,14 @@ impl Executor {
             process::wake(shmem::roster(|roster| roster.put_off(self.ticket, now + TROUBLE_PAUSE)));
         }
         process::wake(shmem::roster(|roster| {
-            roster.unblock(Job::Executor(self.lane));
+            roster.unblock(Job::Executor(self.queue));
             roster.end_visit(self.ticket, unfinished, now)
         }));
         Ok(went_well)
     }
 
     /// Runs one instance's consecutive steps. Returns false if the instance must be looked at again.
-    fn run_steps(&self, from: Position) -> Result<bool, Failure> {
+    fn run_steps(&self, from: QueuePosition) -> Result<bool, Failure> {
         let began = process::now();
         let mut next = self.home.take(self.claimant(), from)?;
         while let Some(step) = next {
@@ -236,12 +236,12 @@ impl Executor {
                 *stage = Stage::Unwanted;
                 return Err(Failure::new(sqlstate::QUERY_CANCELED, "the step needs a new session"));
             }
-            let transaction = statement::transaction_number();
+            let transaction = xact::number();
             process::begin_step(step.token);
             fault::point("executor.execute");
             *stage = Stage::Statement;
             let rows = statement::run_step(&step.sql, settings::max_result_bytes());
-            report.self_committed = statement::transaction_number() != transaction;
+            report.self_committed = xact::number() != transaction;
             let event =
                 Event::Finished { task: step.task, outcome: Ok(Value::Rows(rows?)), report: report.clone() };
             *stage = Stage::Engine;
@@ -271,7 +271,7 @@ impl Executor {
     }
 }
 
-/// Trouble at every instance of a long lane must not become a busy loop.
+/// Trouble at every instance of a long queue must not become a busy loop.
 fn pause_after_trouble(in_a_row: u32) {
     process::reset_latch();
     process::wait(Duration::from_millis(1 << in_a_row.min(8)), None);

@@ -6,8 +6,8 @@ use std::mem::take;
 use outlast_engine::Failure;
 use outlast_engine::schedule::CLOCK_CORRECTION;
 use outlast_roster::{
-    DAWN, Duty, Job, Lane, Limits, MAX_DATABASES, MILLISECOND, NEVER, Oid, Process, Reason, SECOND, Ticket,
-    Time,
+    EARLIEST, Job, MAX_DATABASES, MILLISECOND, NEVER, Oid, Process, Reason, SECOND, SlotLimits, SlotTicket,
+    StepQueue, Time, Work,
 };
 
 use crate::pg::bgworker::{self, Child, Login};
@@ -23,9 +23,9 @@ const SHORTAGE: Time = SECOND;
 
 #[derive(Default)]
 struct Launcher {
-    children: HashMap<Ticket, Child>,
-    /// Duties for every database that the roster has had no room for yet.
-    untold: Vec<(Oid, Duty)>,
+    children: HashMap<SlotTicket, Child>,
+    /// Work for every database that the roster has had no room for yet.
+    untold: Vec<(Oid, Work)>,
     /// How many slots we had when the postmaster last refused one, and when.
     shortage: Option<(u32, Time)>,
 }
@@ -46,7 +46,7 @@ pub fn main() -> Result<(), Failure> {
     adopt_settings();
     let mut now = process::now();
     loop {
-        if process::attend() {
+        if process::begin_loop() {
             adopt_settings();
         }
         // A dispatcher notices this too, but a database may have none just now.
@@ -88,7 +88,7 @@ impl Launcher {
         }
         // Nothing tells us when another extension's worker gives its slot back.
         let is_squeezed = limits.slots + 2 < guc::max_worker_processes();
-        if is_squeezed && shmem::roster(|roster| roster.lanes.iter().any(Lane::has_work)) {
+        if is_squeezed && shmem::roster(|roster| roster.step_queues.iter().any(StepQueue::has_work)) {
             next = next.min(now + SHORTAGE);
         }
         if has_orphans {
@@ -98,7 +98,7 @@ impl Launcher {
     }
 
     /// Counts other extensions' workers, or long steps could take the slot that is kept for dispatchers.
-    fn limits(&mut self, now: Time) -> Limits {
+    fn limits(&mut self, now: Time) -> SlotLimits {
         self.shortage = self.shortage.filter(|(_, at)| (0..SHORTAGE).contains(&(now - at)));
         let mut others = bgworker::residents();
         others.retain(|pid| self.children.values().all(|child| child.pid() != Some(*pid)));
@@ -108,7 +108,7 @@ impl Launcher {
         });
         // This process is among them. The logical replication launcher may not have started yet.
         let slots = guc::max_worker_processes().saturating_sub(others.len().max(2) as u32).max(1);
-        Limits {
+        SlotLimits {
             slots: self.shortage.map_or(slots, |(granted, _)| granted.min(slots)),
             executors: settings::MAX_EXECUTORS.get() as u32,
         }
@@ -116,7 +116,7 @@ impl Launcher {
 
     /// Returns whether workers of an earlier launcher are still running.
     fn reap(&mut self, now: Time) -> bool {
-        let slots: Vec<(Ticket, Option<Process>)> =
+        let slots: Vec<(SlotTicket, Option<Process>)> =
             shmem::roster(|roster| roster.slots.iter().map(|slot| (slot.ticket, slot.process)).collect());
         let mut has_orphans = false;
         for (ticket, attached) in slots {
@@ -141,7 +141,7 @@ impl Launcher {
         has_orphans
     }
 
-    fn terminate(&self, ticket: Ticket) {
+    fn terminate(&self, ticket: SlotTicket) {
         match self.children.get(&ticket) {
             Some(child) => child.terminate(),
             None => shmem::roster(|roster| {
@@ -155,24 +155,27 @@ impl Launcher {
     fn survey(&mut self) -> Result<(), Failure> {
         if self.untold.is_empty() {
             let wanted = shmem::roster(|roster| {
-                [(take(&mut roster.overflowed), Duty::Survey), (take(&mut roster.renamed), Duty::Renames)]
+                [
+                    (take(&mut roster.overflowed), Work::Survey(EARLIEST)),
+                    (take(&mut roster.renamed), Work::Renames),
+                ]
             });
-            for (_, duty) in wanted.into_iter().filter(|(is_wanted, _)| *is_wanted) {
+            for (_, work) in wanted.into_iter().filter(|(is_wanted, _)| *is_wanted) {
                 let databases = xact::engine(Durability::Deferred, || Ok(catalog::databases()))?;
-                self.untold.extend(databases.into_iter().map(|oid| (oid, duty)));
+                self.untold.extend(databases.into_iter().map(|oid| (oid, work)));
             }
         }
         if !self.untold.is_empty() {
             process::wake(shmem::roster(|roster| {
                 let room = (MAX_DATABASES - roster.databases.len()).min(self.untold.len());
                 let told = self.untold.drain(..room);
-                told.filter_map(|(oid, duty)| roster.announce(oid, duty, DAWN)).collect::<Vec<_>>()
+                told.filter_map(|(oid, work)| roster.announce(oid, work)).collect::<Vec<_>>()
             }));
         }
         Ok(())
     }
 
-    fn start(&mut self, ticket: Ticket, job: Job, now: Time) -> Result<bool, Failure> {
+    fn start(&mut self, ticket: SlotTicket, job: Job, now: Time) -> Result<bool, Failure> {
         if !xact::engine(Durability::Deferred, || Ok(vet(ticket, job, now)))? {
             return Ok(false);
         }
@@ -196,18 +199,18 @@ impl Launcher {
 }
 
 /// Whether a worker for `job` could connect. Failing to would be FATAL.
-fn vet(ticket: Ticket, job: Job, now: Time) -> bool {
+fn vet(ticket: SlotTicket, job: Job, now: Time) -> bool {
     catalog::refresh();
     let Some(home) = catalog::database(job.home()) else {
         shmem::roster(|roster| roster.forget(job.home()));
         return false;
     };
-    if let Job::Executor(lane) = job
-        && launch::admit(lane.role, lane.target).is_err()
+    if let Job::Executor(queue) = job
+        && launch::admit(queue.role, queue.target).is_err()
     {
         process::wake(shmem::roster(|roster| {
             roster.stand_down(ticket, Reason::Refused, now);
-            roster.announce(lane.home, Duty::Refusals, DAWN)
+            roster.announce(queue.home, Work::Refusals(EARLIEST))
         }));
         return false;
     }

@@ -1,20 +1,20 @@
 //! The background processes, and the start and end that dispatchers and executors share.
 
 mod agenda;
-mod assignment;
+mod chores;
 mod dispatcher;
 mod executor;
 pub mod launcher;
 mod local;
-pub mod remote;
-mod turns;
+mod remote;
+mod visits;
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
 use std::num::NonZeroU32;
 
 use outlast_engine::{Failure, sqlstate};
-use outlast_roster::{Job, Reason, Ticket, Time};
+use outlast_roster::{Job, Reason, SlotTicket};
 
 use crate::pg::bgworker::{self, Login};
 use crate::pg::error::{self, Level};
@@ -23,29 +23,21 @@ use crate::pg::{self, guc, process, shmem};
 use crate::store::{self, Epoch, Store};
 use crate::{fault, settings};
 
-/// A dispatcher looks at the roster at least this often, which costs no query.
-pub const LONGEST_SLEEP: Time = outlast_roster::SECOND;
 const DISK_FULL: &str = sqlstate::DISK_FULL;
 
 thread_local! {
-    static TICKET: Cell<Option<Ticket>> = const { Cell::new(None) };
-    static IS_EXECUTOR: Cell<bool> = const { Cell::new(false) };
+    static TICKET: Cell<Option<SlotTicket>> = const { Cell::new(None) };
     static LOGGED: RefCell<HashSet<String>> = RefCell::default();
 }
 
 /// A worker that is connected and knows which installation it serves.
 pub struct Worker {
-    pub ticket: Ticket,
+    pub ticket: SlotTicket,
     pub job: Job,
     pub epoch: Epoch,
 }
 
-/// Whether this process runs workflow steps.
-pub fn is_executor() -> bool {
-    IS_EXECUTOR.get()
-}
-
-pub fn main(ticket: Ticket) -> Result<(), Failure> {
+pub fn main(ticket: SlotTicket) -> Result<(), Failure> {
     // An error that gets this far ends the process, and the launcher starts another after a pause.
     match pg::catch(|| serve(ticket)) {
         // Not retiring has the launcher look again for everything that this worker knew of.
@@ -65,7 +57,7 @@ pub fn main(ticket: Ticket) -> Result<(), Failure> {
     }
 }
 
-fn serve(ticket: Ticket) -> Result<(), Failure> {
+fn serve(ticket: SlotTicket) -> Result<(), Failure> {
     let me = process::me();
     TICKET.set(Some(ticket));
     bgworker::at_exit(|| {
@@ -89,13 +81,13 @@ fn serve(ticket: Ticket) -> Result<(), Failure> {
             bgworker::connect(Login::Superuser { database });
             dispatcher::run(ticket, database)
         }
-        Job::Executor(lane) => {
-            let role = NonZeroU32::new(lane.role)
+        Job::Executor(queue) => {
+            let role = NonZeroU32::new(queue.role)
                 .ok_or_else(|| Failure::new(sqlstate::UNDEFINED_OBJECT, "an executor needs a role"))?;
             fault::point("executor.connect");
-            bgworker::connect(Login::Role { database: lane.target, role });
-            IS_EXECUTOR.set(true);
-            executor::run(ticket, lane)
+            bgworker::connect(Login::Role { database: queue.target, role });
+            process::become_executor();
+            executor::run(ticket, queue)
         }
     }
 }
@@ -116,7 +108,7 @@ fn closed_gate() -> Option<Reason> {
 }
 
 /// Keeps the launcher from starting another worker for the same job until something changes.
-fn stand_down(ticket: Ticket, reason: Reason) {
+fn stand_down(ticket: SlotTicket, reason: Reason) {
     let now = process::now();
     let news = shmem::roster(|roster| roster.stand_down(ticket, reason, now));
     if news && reason == Reason::ReadOnly {
@@ -138,14 +130,9 @@ impl Worker {
     pub fn tolerate(&self, doing: &str, failure: Failure) -> Result<(), Failure> {
         tolerate(self.ticket, doing, failure)
     }
-
-    /// Whether the dispatcher may start requests now. If not, it asks again in a tenth of a second.
-    pub fn may_linger(&self, now: Time) -> bool {
-        shmem::roster(|roster| roster.may_linger(self.ticket, now))
-    }
 }
 
-fn tolerate(ticket: Ticket, doing: &str, failure: Failure) -> Result<(), Failure> {
+fn tolerate(ticket: SlotTicket, doing: &str, failure: Failure) -> Result<(), Failure> {
     const REMEMBERED: usize = 1000;
     if store::is_stale(&failure) || shmem::roster(|roster| roster.is_evicted(ticket)) {
         return Err(failure);

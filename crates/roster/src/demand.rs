@@ -3,24 +3,21 @@
 use crate::*;
 
 impl Roster {
-    fn enrol(&mut self, oid: Oid) -> Option<&mut Database> {
+    fn enrol(&mut self, oid: Oid) -> Option<&mut DatabaseEntry> {
         if self.database(oid).is_none() {
             let turn = self.next_serial();
-            let fresh = Database { oid, due: [NEVER; Duty::ALL.len()], turn, ..Database::default() };
-            self.overflowed |= self.databases.push(fresh).is_none();
+            let fresh = DatabaseEntry { oid, turn, ..DatabaseEntry::default() };
+            self.overflowed |= self.databases.try_push(fresh).is_err();
         }
         self.database_mut(oid)
     }
 
-    /// Notes that `duty` has something to do from time `at`. Returns whom to wake.
+    /// Notes that the database's dispatcher has `work` to do. Returns whom to wake.
     #[must_use]
-    pub fn announce(&mut self, database: Oid, duty: Duty, at: Time) -> Option<Process> {
-        if let Some(entry) = self.enrol(database) {
-            let due = &mut entry.due[duty as usize];
-            if at >= *due {
-                return None;
-            }
-            *due = at;
+    pub fn announce(&mut self, database: Oid, work: Work) -> Option<Process> {
+        // Whoever announced the same or earlier work has woken somebody, who has yet to take it.
+        if self.enrol(database).is_some_and(|entry| !entry.due.add(work)) {
+            return None;
         }
         match self.dispatcher(database) {
             // One that is still starting looks before it first sleeps.
@@ -30,66 +27,72 @@ impl Roster {
     }
 
     /// Hands the dispatcher what was announced. What it doesn't finish, it announces again as it leaves.
-    pub fn take_duties(&mut self, database: Oid) -> [Time; Duty::ALL.len()] {
-        let none = [NEVER; Duty::ALL.len()];
-        self.database_mut(database).map_or(none, |entry| std::mem::replace(&mut entry.due, none))
+    pub fn take_work(&mut self, database: Oid) -> DueWork {
+        self.database_mut(database).map(|entry| std::mem::take(&mut entry.due)).unwrap_or_default()
     }
 
     /// Notes that the instance at `position` has a step for an executor. Returns whom to wake.
     #[must_use]
-    pub fn offer(&mut self, key: LaneKey, position: Position, now: Time) -> Option<Process> {
+    pub fn offer(&mut self, key: StepQueueKey, position: QueuePosition, now: Time) -> Option<Process> {
         for slot in self.slots.iter_mut().filter(|slot| slot.job == Job::Executor(key)) {
             slot.floor = slot.floor.min(position);
         }
         let turn = self.next_serial();
-        if let Some(lane) = self.lane_mut(key) {
-            let known = lane.has_work();
+        if let Some(queue) = self.queue_mut(key) {
+            let known = queue.has_work();
             if !known {
-                lane.turn = turn;
+                queue.turn = turn;
             }
-            lane.from = lane.from.min(position);
-            if known && !self.active().any(|slot| slot.job == Job::Executor(key) && slot.phase == Phase::Idle)
+            queue.from = queue.from.min(position);
+            if known
+                && !self.active().any(|slot| slot.job == Job::Executor(key) && slot.phase == SlotPhase::Idle)
             {
-                // The launcher or the lane's executors already know.
+                // The launcher or the queue's executors already know.
                 return None;
             }
             return self.summon(key);
         }
-        let lane = Lane { key, from: position, rewind_at: NEVER, turn, ..Lane::default() };
-        if self.lanes.push(lane).is_none() {
-            return self.announce(key.home, Duty::Survey, now + SECOND);
+        let queue = StepQueue { key, from: position, rewind_at: NEVER, turn, ..StepQueue::default() };
+        if self.step_queues.try_push(queue).is_err() {
+            return self.announce(key.home, Work::Survey(now + SECOND));
         }
         self.launcher
     }
 
-    /// Finds somebody to serve a lane that has work.
-    pub(crate) fn summon(&mut self, key: LaneKey) -> Option<Process> {
+    /// Finds somebody to serve a queue that has work.
+    pub(crate) fn summon(&mut self, key: StepQueueKey) -> Option<Process> {
         let own = |slot: &Slot| slot.job == Job::Executor(key) && slot.leave == Leave::No;
-        if self.slots.iter().any(|slot| own(slot) && matches!(slot.phase, Phase::Starting | Phase::Seeking)) {
+        if self
+            .slots
+            .iter()
+            .any(|slot| own(slot) && matches!(slot.phase, SlotPhase::Starting | SlotPhase::Seeking))
+        {
             return None;
         }
-        if let Some(slot) = self.slots.iter_mut().find(|slot| own(slot) && slot.phase == Phase::Idle) {
-            slot.phase = Phase::Seeking;
+        if let Some(slot) = self.slots.iter_mut().find(|slot| own(slot) && slot.phase == SlotPhase::Idle) {
+            slot.phase = SlotPhase::Seeking;
             return slot.process;
         }
         // Under full load the launcher could do nothing, so it is left asleep.
         let serving = self.serving(key).count();
         let saturated = !self.executor_fits()
             && serving > 0
-            && !self.active().any(|slot| matches!(slot.job, Job::Executor(_)) && slot.phase == Phase::Idle)
-            && (serving == self.executors() || self.lane_richer_than(serving).is_none());
+            && !self
+                .active()
+                .any(|slot| matches!(slot.job, Job::Executor(_)) && slot.phase == SlotPhase::Idle)
+            && (serving == self.executors() || self.queue_richer_than(serving).is_none());
         if saturated { None } else { self.launcher }
     }
 
     /// Whether settings, roles and databases are as they were when the ticket was issued.
-    pub fn is_current(&self, ticket: Ticket) -> bool {
+    pub fn is_current(&self, ticket: SlotTicket) -> bool {
         ticket.generation > self.reconsidered
     }
 
     /// Starts no worker for the ticket's job for a while. Returns whether that is news.
     ///
     /// A reason found before the latest change may be gone, so it is left to a fresh worker to find again.
-    pub fn stand_down(&mut self, ticket: Ticket, reason: Reason, now: Time) -> bool {
+    pub fn stand_down(&mut self, ticket: SlotTicket, reason: Reason, now: Time) -> bool {
         let job = self.slot(ticket).map(|slot| slot.job).filter(|_| self.is_current(ticket));
         job.is_some_and(|job| self.block(job, reason, now))
     }
@@ -107,7 +110,7 @@ impl Roster {
     fn block_mut(&mut self, job: Job) -> Option<&mut Block> {
         match job {
             Job::Dispatcher(database) => self.enrol(database).map(|entry| &mut entry.block),
-            Job::Executor(key) => self.lane_mut(key).map(|lane| &mut lane.block),
+            Job::Executor(key) => self.queue_mut(key).map(|queue| &mut queue.block),
         }
     }
 
@@ -115,11 +118,11 @@ impl Roster {
     pub fn reconsider(&mut self, affected: impl Fn(Job) -> bool) {
         self.reconsidered = self.next_serial();
         for database in self.databases.iter_mut().filter(|entry| affected(Job::Dispatcher(entry.oid))) {
-            database.due[Duty::Retention as usize] = DAWN;
-            database.block.until = DAWN;
+            database.due.add(Work::Retention(EARLIEST));
+            database.block.until = EARLIEST;
         }
-        for lane in self.lanes.iter_mut().filter(|lane| affected(Job::Executor(lane.key))) {
-            lane.block.until = DAWN;
+        for queue in self.step_queues.iter_mut().filter(|queue| affected(Job::Executor(queue.key))) {
+            queue.block.until = EARLIEST;
         }
     }
 
@@ -133,7 +136,7 @@ impl Roster {
         self.reconsider(affected);
         // The launcher may have forgotten a template that allowed no connections.
         if let (None, Some(database)) = (role, database) {
-            let _ = self.announce(database, Duty::Survey, now);
+            let _ = self.announce(database, Work::Survey(now));
         }
         self.replace(affected).into_iter().chain(self.launcher).collect()
     }
@@ -152,23 +155,23 @@ impl Roster {
     /// The database has no installation, so its workers have nothing to serve.
     pub fn vacate(&mut self, database: Oid) {
         self.unblock(Job::Dispatcher(database));
-        let keys: Vec<LaneKey> =
-            self.lanes.iter().map(|lane| lane.key).filter(|key| key.home == database).collect();
-        // An installation made since the dispatcher looked has announced a survey, which finds its lanes again.
-        keys.into_iter().for_each(|key| self.empty_lane(key));
+        let keys: Vec<StepQueueKey> =
+            self.step_queues.iter().map(|queue| queue.key).filter(|key| key.home == database).collect();
+        // An installation made since the dispatcher looked has announced a survey, which finds its queues again.
+        keys.into_iter().for_each(|key| self.empty_queue(key));
     }
 
-    /// The caller sees to it that the lane's database is surveyed afterwards.
-    pub fn empty_lane(&mut self, key: LaneKey) {
-        if let Some(lane) = self.lane_mut(key) {
-            (lane.from, lane.rewind_at) = (Position::END, NEVER);
+    /// The caller sees to it that the queue's database is surveyed afterwards.
+    pub fn empty_queue(&mut self, key: StepQueueKey) {
+        if let Some(queue) = self.queue_mut(key) {
+            (queue.from, queue.rewind_at) = (QueuePosition::END, NEVER);
         }
     }
 
     /// The database no longer exists.
     pub fn forget(&mut self, database: Oid) {
         self.databases.retain(|entry| entry.oid != database);
-        self.lanes.retain(|lane| lane.key.home != database);
+        self.step_queues.retain(|queue| queue.key.home != database);
     }
 
     /// Keeps workers out of `database` until `release`, and returns those that must be told to go.
@@ -176,11 +179,11 @@ impl Roster {
     #[must_use]
     pub fn hold(&mut self, database: Oid, pid: u32, now: Time) -> Option<Vec<Slot>> {
         if !self.holds.iter().any(|hold| hold.database == database && hold.pid == pid) {
-            self.holds.push(Hold { database, pid })?;
+            self.holds.try_push(Hold { database, pid }).ok()?;
         }
         // If the database is dropped, this has the launcher notice, and forget its far-off timers.
         if let Some(entry) = self.database_mut(database) {
-            entry.due[Duty::Survey as usize] = DAWN;
+            entry.due.add(Work::Survey(EARLIEST));
         }
         let inside = |slot: &&mut Slot| slot.job.home() == database || slot.job.target() == database;
         // A step may itself be the holder.

@@ -5,22 +5,28 @@
 //! rules run, and are tested, without a server.
 
 mod demand;
-mod errand;
 mod executor;
 mod plain;
 mod plan;
+mod request;
 mod slot;
 mod types;
+mod work;
 
-pub use errand::{Errand, ErrandState};
-pub use plain::{Bounded, Plain};
-pub use plan::{Limits, Plan};
-pub use slot::Exit;
+use arrayvec::ArrayVec;
+pub use plain::Plain;
+pub use plan::{SlotLimits, SlotPlan};
+pub use request::{RequestEntry, RequestState};
+pub use slot::WorkerExit;
 pub use types::*;
+pub use work::{Deadline, DueWork, Watermark, Work};
+
+/// A dispatcher looks at the roster at least this often, which costs no query.
+pub const LONGEST_SLEEP: Time = SECOND;
 
 pub const MAX_SLOTS: usize = 64;
 pub const MAX_DATABASES: usize = 2048;
-pub const MAX_LANES: usize = 2048;
+pub const MAX_STEP_QUEUES: usize = 2048;
 
 plain_struct! {
     /// Everything that the extension's processes share.
@@ -36,19 +42,19 @@ plain_struct! {
         /// A role was renamed, which the launcher must tell every database.
         pub renamed: bool,
         pub full_disk: FullDisk,
-        pub limits: Limits,
-        pub slots: Bounded<Slot, MAX_SLOTS>,
-        pub databases: Bounded<Database, MAX_DATABASES>,
-        pub lanes: Bounded<Lane, MAX_LANES>,
-        holds: Bounded<Hold, 256>,
-        errands: Bounded<Errand, 128>,
+        pub limits: SlotLimits,
+        pub slots: ArrayVec<Slot, MAX_SLOTS>,
+        pub databases: ArrayVec<DatabaseEntry, MAX_DATABASES>,
+        pub step_queues: ArrayVec<StepQueue, MAX_STEP_QUEUES>,
+        holds: ArrayVec<Hold, 256>,
+        requests: ArrayVec<RequestEntry, 128>,
         serial: u64,
-        /// Lanes with work, no executor and no prospect of one unless somebody yields.
-        starved_lanes: u32,
+        /// Step queues with work, no executor and no prospect of one unless somebody yields.
+        starved_queues: u32,
         /// Likewise for databases that need a dispatcher.
         starved_databases: u32,
-        /// A lane that should give up an executor for one that has far fewer.
-        crowded: Option<LaneKey>,
+        /// A queue that should give up an executor for one that has far fewer.
+        crowded: Option<StepQueueKey>,
         /// The serial at the latest change of settings. An older ticket's holder may have missed it.
         reconsidered: u64,
     }
@@ -60,29 +66,29 @@ impl Roster {
         self.serial
     }
 
-    pub fn slot(&self, ticket: Ticket) -> Option<&Slot> {
+    pub fn slot(&self, ticket: SlotTicket) -> Option<&Slot> {
         self.slots.iter().find(|slot| slot.ticket == ticket)
     }
 
-    fn slot_mut(&mut self, ticket: Ticket) -> Option<&mut Slot> {
+    fn slot_mut(&mut self, ticket: SlotTicket) -> Option<&mut Slot> {
         self.slots.iter_mut().find(|slot| slot.ticket == ticket)
     }
 
-    pub fn database(&self, oid: Oid) -> Option<&Database> {
+    pub fn database(&self, oid: Oid) -> Option<&DatabaseEntry> {
         self.databases.iter().find(|database| database.oid == oid)
     }
 
-    fn database_mut(&mut self, oid: Oid) -> Option<&mut Database> {
+    fn database_mut(&mut self, oid: Oid) -> Option<&mut DatabaseEntry> {
         self.databases.iter_mut().find(|database| database.oid == oid)
     }
 
-    fn lane_mut(&mut self, key: LaneKey) -> Option<&mut Lane> {
-        self.lanes.iter_mut().find(|lane| lane.key == key)
+    fn queue_mut(&mut self, key: StepQueueKey) -> Option<&mut StepQueue> {
+        self.step_queues.iter_mut().find(|queue| queue.key == key)
     }
 
     /// Workers that have not finished their work, including those still starting.
     pub fn active(&self) -> impl Iterator<Item = &Slot> {
-        self.slots.iter().filter(|slot| slot.phase != Phase::Retired)
+        self.slots.iter().filter(|slot| slot.phase != SlotPhase::Retired)
     }
 
     pub fn dispatcher(&self, database: Oid) -> Option<&Slot> {
@@ -97,18 +103,18 @@ impl Roster {
         self.active().filter(|slot| matches!(slot.job, Job::Executor(_))).count()
     }
 
-    /// The executors of a lane that are not on their way out.
-    fn serving(&self, key: LaneKey) -> impl Iterator<Item = &Slot> {
+    /// The executors of a queue that are not on their way out.
+    fn serving(&self, key: StepQueueKey) -> impl Iterator<Item = &Slot> {
         self.active().filter(move |slot| slot.job == Job::Executor(key) && slot.leave == Leave::No)
     }
 
-    /// A lane that could give an executor to one that has `few`, and still have as many.
-    fn lane_richer_than(&self, few: usize) -> Option<LaneKey> {
-        let mut lanes = self.active().filter_map(|slot| self.lane_of(slot.ticket));
-        lanes.find(|key| self.serving(*key).count() >= few + 2)
+    /// A queue that could give an executor to one that has `few`, and still have as many.
+    fn queue_richer_than(&self, few: usize) -> Option<StepQueueKey> {
+        let mut queues = self.active().filter_map(|slot| self.queue_of(slot.ticket));
+        queues.find(|key| self.serving(*key).count() >= few + 2)
     }
 
-    fn lingerers(&self) -> usize {
-        self.active().filter(|slot| slot.lingering_since.is_some()).count()
+    fn senders(&self) -> usize {
+        self.active().filter(|slot| slot.sending_since.is_some()).count()
     }
 }

@@ -1,6 +1,6 @@
 //! What may be put in shared memory.
 
-use std::ops::{Deref, DerefMut};
+use arrayvec::ArrayVec;
 
 /// Data that means the same in every process: ids, counters, times and states.
 ///
@@ -38,7 +38,7 @@ impl Plain for u64 {}
 impl Plain for i64 {}
 impl<T: Plain> Plain for Option<T> {}
 impl<T: Plain, const N: usize> Plain for [T; N] {}
-impl<T: Plain, const N: usize> Plain for Bounded<T, N> {}
+impl<T: Plain, const N: usize> Plain for ArrayVec<T, N> {}
 
 /// Declares a struct that is [`Plain`] because each of its fields is.
 #[macro_export]
@@ -64,51 +64,4 @@ macro_rules! plain_enum {
         $(#[$meta])* $vis enum $name { $($(#[$variant_meta])* $variant $(($type))?),* }
         impl $crate::Plain for $name where $($($type: $crate::Plain,)?)* {}
     )*};
-}
-
-/// A list with its storage inline.
-pub struct Bounded<T, const N: usize> {
-    len: usize,
-    items: [T; N],
-}
-
-impl<T: Copy + Default, const N: usize> Default for Bounded<T, N> {
-    fn default() -> Self {
-        Self { len: 0, items: [T::default(); N] }
-    }
-}
-
-impl<T: Copy, const N: usize> Bounded<T, N> {
-    /// Returns `None` when the list is full.
-    pub fn push(&mut self, item: T) -> Option<&mut T> {
-        let place = self.items.get_mut(self.len)?;
-        *place = item;
-        self.len += 1;
-        Some(place)
-    }
-
-    pub fn retain(&mut self, mut keep: impl FnMut(&T) -> bool) {
-        let mut kept = 0;
-        for index in 0..self.len {
-            if keep(&self.items[index]) {
-                self.items[kept] = self.items[index];
-                kept += 1;
-            }
-        }
-        self.len = kept;
-    }
-}
-
-impl<T, const N: usize> Deref for Bounded<T, N> {
-    type Target = [T];
-
-    fn deref(&self) -> &[T] {
-        &self.items[..self.len]
-    }
-}
-
-impl<T, const N: usize> DerefMut for Bounded<T, N> {
-    fn deref_mut(&mut self) -> &mut [T] {
-        &mut self.items[..self.len]
-    }
 }

@@ -11,14 +11,14 @@ const MEMORY: Time = 60 * SECOND;
 
 plain_struct! {
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-    pub struct Limits {
+    pub struct SlotLimits {
         /// Background worker slots that we can get, the launcher's own not counted.
         pub slots: u32,
         pub executors: u32,
     }
 }
 
-impl Limits {
+impl SlotLimits {
     /// Slots for work of unknown length. One more is kept for short dispatcher turns.
     pub(crate) fn long_slots(self) -> usize {
         (self.slots as usize).saturating_sub(1)
@@ -26,12 +26,12 @@ impl Limits {
 }
 
 #[derive(Debug, Default)]
-pub struct Plan {
+pub struct SlotPlan {
     /// Slots that are reserved, each awaiting a process or `unreserve`.
-    pub start: Vec<(Ticket, Job)>,
+    pub start: Vec<(SlotTicket, Job)>,
     pub wake: Vec<Process>,
     /// Evicted workers that did not go.
-    pub terminate: Vec<Ticket>,
+    pub terminate: Vec<SlotTicket>,
     /// When to plan again if nothing happens.
     pub next: Time,
 }
@@ -49,20 +49,20 @@ struct Need {
 struct Unmet {
     /// Databases with no dispatcher.
     homeless: usize,
-    /// Lanes with no executor.
+    /// Step queues with no executor.
     starved: usize,
-    /// Lanes whose executors are all busy.
+    /// Step queues whose executors are all busy.
     hungry: usize,
 }
 
 impl Roster {
-    pub fn plan(&mut self, limits: Limits, now: Time) -> Plan {
-        self.limits = Limits { slots: limits.slots.min(MAX_SLOTS as u32), ..limits };
-        let mut plan = Plan { next: NEVER, ..Plan::default() };
+    pub fn plan(&mut self, limits: SlotLimits, now: Time) -> SlotPlan {
+        self.limits = SlotLimits { slots: limits.slots.min(MAX_SLOTS as u32), ..limits };
+        let mut plan = SlotPlan { next: NEVER, ..SlotPlan::default() };
         self.tidy(now, &mut plan);
 
         let mut line = self.needy_databases(now, &mut plan);
-        line.extend(self.needy_lanes(now, &mut plan));
+        line.extend(self.needy_queues(now, &mut plan));
         // One line for both kinds, or busy databases could keep every step waiting, or the reverse.
         line.sort_by_key(|need| (need.serving, need.turn));
         let mut unmet = Unmet::default();
@@ -77,7 +77,7 @@ impl Roster {
                 (false, 0) => unmet.starved += 1,
                 (false, _) => {
                     if unmet.hungry == 0 {
-                        self.crowded = self.lane_richer_than(serving);
+                        self.crowded = self.queue_richer_than(serving);
                     }
                     unmet.hungry += 1;
                 }
@@ -91,22 +91,22 @@ impl Roster {
         let executors = self.executors();
         executors == 0
             || (executors < self.limits.executors as usize
-                && executors + self.lingerers().max(1) < self.limits.long_slots())
+                && executors + self.senders().max(1) < self.limits.long_slots())
     }
 
-    fn start(&mut self, job: Job, now: Time, plan: &mut Plan) -> bool {
+    fn start(&mut self, job: Job, now: Time, plan: &mut SlotPlan) -> bool {
         let has_room = self.slots.len() < self.limits.slots as usize;
         let Some(ticket) = has_room.then(|| self.reserve(job, now)).flatten() else { return false };
         let turn = self.next_serial();
         match job {
             Job::Dispatcher(oid) => self.database_mut(oid).map(|database| database.turn = turn),
-            Job::Executor(key) => self.lane_mut(key).map(|lane| lane.turn = turn),
+            Job::Executor(key) => self.queue_mut(key).map(|queue| queue.turn = turn),
         };
         plan.start.push((ticket, job));
         true
     }
 
-    fn tidy(&mut self, now: Time, plan: &mut Plan) {
+    fn tidy(&mut self, now: Time, plan: &mut SlotPlan) {
         for slot in self.slots.iter() {
             match slot.leave {
                 Leave::Evicted(at) if (0..GRACE).contains(&(now - at)) => {
@@ -120,50 +120,51 @@ impl Roster {
 
         let slots = &self.slots;
         let served = |job: Job| slots.iter().any(|slot| slot.job == job);
-        self.lanes
-            .retain(|lane| lane.has_work() || lane.rewind_at != NEVER || served(Job::Executor(lane.key)));
+        self.step_queues
+            .retain(|queue| queue.has_work() || queue.rewind_at != NEVER || served(Job::Executor(queue.key)));
         self.databases.retain(|database| {
-            database.next_due() != NEVER
+            database.due.next() != NEVER
                 || now - database.unclean_at < MEMORY
                 || served(Job::Dispatcher(database.oid))
         });
     }
 
-    /// Goes back for instances that were put off. It waits until the lane has got as far as their new
+    /// Goes back for instances that were put off. It waits until the queue has got as far as their new
     /// time, or a run of them at its head would keep everybody behind from ever being reached.
-    fn rewind(&mut self, now: Time, plan: &mut Plan) {
-        let waiting: Vec<Lane> = self.lanes.iter().copied().filter(|lane| lane.rewind_at != NEVER).collect();
-        for Lane { key, from, rewind_at, .. } in waiting {
+    fn rewind(&mut self, now: Time, plan: &mut SlotPlan) {
+        let waiting: Vec<StepQueue> =
+            self.step_queues.iter().copied().filter(|queue| queue.rewind_at != NEVER).collect();
+        for StepQueue { key, from, rewind_at, .. } in waiting {
             // The upper bound is for a clock that was set back.
             if (now + 1..now + MEMORY).contains(&rewind_at) {
                 plan.next = plan.next.min(rewind_at);
             } else if from.at < rewind_at.min(now) {
                 plan.next = plan.next.min(now + ROTATION);
             } else {
-                plan.wake.extend(self.offer(key, Position::FIRST, now));
-                if let Some(lane) = self.lane_mut(key) {
-                    lane.rewind_at = NEVER;
+                plan.wake.extend(self.offer(key, QueuePosition::FIRST, now));
+                if let Some(queue) = self.queue_mut(key) {
+                    queue.rewind_at = NEVER;
                 }
             }
         }
     }
 
     /// Databases that need a dispatcher now.
-    fn needy_databases(&self, now: Time, plan: &mut Plan) -> Vec<Need> {
+    fn needy_databases(&self, now: Time, plan: &mut SlotPlan) -> Vec<Need> {
         let mut needy = Vec::new();
         for database in self.databases.iter() {
             if self.is_held(database.oid) || self.dispatcher(database.oid).is_some() {
                 continue;
             }
             let block = database.block;
-            // An errand only stores work, so it is run even while execution is off.
-            let errand = self.has_errands(database.oid);
-            let due = match (errand, self.disabled) {
-                (true, _) => DAWN,
+            // A request only stores work, so it is run even while execution is off.
+            let request = self.has_requests(database.oid);
+            let due = match (request, self.disabled) {
+                (true, _) => EARLIEST,
                 (false, true) => NEVER,
-                (false, false) => database.next_due(),
+                (false, false) => database.due.next(),
             };
-            let blocked = block.holds(now) && !(errand && block.reason == Some(Reason::Disabled));
+            let blocked = block.holds(now) && !(request && block.reason == Some(Reason::Disabled));
             match if blocked { due.max(block.until) } else { due } {
                 due if due <= now => {
                     needy.push(Need { job: Job::Dispatcher(database.oid), serving: 0, turn: database.turn })
@@ -174,25 +175,25 @@ impl Roster {
         needy
     }
 
-    /// Lanes that could use another executor.
-    fn needy_lanes(&mut self, now: Time, plan: &mut Plan) -> Vec<Need> {
+    /// Step queues that could use another executor.
+    fn needy_queues(&mut self, now: Time, plan: &mut SlotPlan) -> Vec<Need> {
         let mut needy = Vec::new();
-        let waiting: Vec<Lane> =
-            self.lanes.iter().copied().filter(|lane| lane.has_work() && !self.disabled).collect();
-        for lane in waiting {
-            if self.is_held(lane.key.home) || self.is_held(lane.key.target) {
+        let waiting: Vec<StepQueue> =
+            self.step_queues.iter().copied().filter(|queue| queue.has_work() && !self.disabled).collect();
+        for queue in waiting {
+            if self.is_held(queue.key.home) || self.is_held(queue.key.target) {
                 continue;
             }
-            if self.serving(lane.key).any(|slot| slot.phase != Phase::Busy) {
-                let _ = self.summon(lane.key);
+            if self.serving(queue.key).any(|slot| slot.phase != SlotPhase::Busy) {
+                let _ = self.summon(queue.key);
                 // Not only one summoned just now: `reap` and `retire` summon too, and can wake nobody.
-                let seekers = self.serving(lane.key).filter(|slot| slot.phase == Phase::Seeking);
+                let seekers = self.serving(queue.key).filter(|slot| slot.phase == SlotPhase::Seeking);
                 plan.wake.extend(seekers.filter_map(|slot| slot.process));
-            } else if lane.block.holds(now) {
-                plan.next = plan.next.min(lane.block.until);
+            } else if queue.block.holds(now) {
+                plan.next = plan.next.min(queue.block.until);
             } else {
-                let serving = self.serving(lane.key).count();
-                needy.push(Need { job: Job::Executor(lane.key), serving, turn: lane.turn });
+                let serving = self.serving(queue.key).count();
+                needy.push(Need { job: Job::Executor(queue.key), serving, turn: queue.turn });
             }
         }
         needy
@@ -200,23 +201,23 @@ impl Roster {
 
     /// Sends idle workers away for those who wait. Busy ones learn from the counts left here that they
     /// should yield between steps.
-    fn make_room(&mut self, unmet: Unmet, now: Time, plan: &mut Plan) {
+    fn make_room(&mut self, unmet: Unmet, now: Time, plan: &mut SlotPlan) {
         let Unmet { homeless, starved, hungry } = unmet;
-        let lingerers_waiting =
-            self.databases.iter().filter(|database| database.wants_to_linger(now)).count();
+        let senders_waiting = self.databases.iter().filter(|database| database.wants_to_send(now)).count();
         let going = |slot: &&Slot| {
-            slot.phase == Phase::Retired || (slot.leave != Leave::No && slot.phase != Phase::Busy)
+            slot.phase == SlotPhase::Retired || (slot.leave != Leave::No && slot.phase != SlotPhase::Busy)
         };
         let mut freed = self.slots.iter().filter(going).count();
-        let wanted = homeless + starved + hungry + lingerers_waiting;
-        // A dispatcher's slot is of no use to a lane while executors are at their own limit.
+        let wanted = homeless + starved + hungry + senders_waiting;
+        // A dispatcher's slot is of no use to a queue while executors are at their own limit.
         let mut from_dispatchers = homeless + if self.executor_fits() { starved + hungry } else { 0 };
 
-        for slot in self.slots.iter_mut().filter(|slot| slot.phase == Phase::Idle && slot.leave == Leave::No)
+        for slot in
+            self.slots.iter_mut().filter(|slot| slot.phase == SlotPhase::Idle && slot.leave == Leave::No)
         {
             let is_dispatcher = matches!(slot.job, Job::Dispatcher(_));
             if freed >= wanted
-                || (is_dispatcher && (freed >= from_dispatchers || slot.lingering_since.is_some()))
+                || (is_dispatcher && (freed >= from_dispatchers || slot.sending_since.is_some()))
             {
                 continue;
             }
@@ -226,11 +227,11 @@ impl Roster {
         }
         from_dispatchers = from_dispatchers.min(homeless + starved);
         self.starved_databases = from_dispatchers.saturating_sub(freed) as u32;
-        self.starved_lanes =
+        self.starved_queues =
             (homeless + starved).saturating_sub(freed).min(starved.max(self.short_of_slots(homeless))) as u32;
         let elsewhere =
-            self.active().any(|slot| matches!(slot.job, Job::Executor(_))) && self.lanes.len() > 1;
-        if homeless + starved + lingerers_waiting > 0 || (hungry > 0 && elsewhere) {
+            self.active().any(|slot| matches!(slot.job, Job::Executor(_))) && self.step_queues.len() > 1;
+        if homeless + starved + senders_waiting > 0 || (hungry > 0 && elsewhere) {
             plan.next = plan.next.min(now + ROTATION);
         }
     }
@@ -242,15 +243,15 @@ impl Roster {
 
     /// Whether work of `database` waits because every worker slot is taken.
     pub fn waiting_for_slots(&self, database: Oid, now: Time) -> bool {
-        let unserved = |lane: &Lane| {
-            lane.key.home == database
-                && lane.has_work()
-                && !lane.block.holds(now)
-                && !self.active().any(|slot| slot.job == Job::Executor(lane.key))
+        let unserved = |queue: &StepQueue| {
+            queue.key.home == database
+                && queue.has_work()
+                && !queue.block.holds(now)
+                && !self.active().any(|slot| slot.job == Job::Executor(queue.key))
         };
-        let due = |entry: &Database| entry.next_due() <= now && !entry.block.holds(now);
+        let due = |entry: &DatabaseEntry| entry.due.next() <= now && !entry.block.holds(now);
         let undispatched = self.dispatcher(database).is_none() && self.database(database).is_some_and(due);
         let full = self.slots.len() >= self.limits.slots as usize;
-        !self.disabled && full && (undispatched || self.lanes.iter().any(unserved))
+        !self.disabled && full && (undispatched || self.step_queues.iter().any(unserved))
     }
 }

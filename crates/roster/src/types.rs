@@ -1,6 +1,6 @@
 //! The roster's entries.
 
-use crate::{plain_enum, plain_struct};
+use crate::{DueWork, plain_enum, plain_struct};
 
 pub type Oid = u32;
 /// Microseconds since the Unix epoch.
@@ -11,7 +11,7 @@ pub const BOOTSTRAP_SUPERUSER: Oid = 10;
 
 pub const NEVER: Time = i64::MAX;
 /// Earlier than any row.
-pub const DAWN: Time = i64::MIN;
+pub const EARLIEST: Time = i64::MIN;
 pub const MILLISECOND: Time = 1000;
 pub const SECOND: Time = 1000 * MILLISECOND;
 
@@ -25,32 +25,32 @@ plain_struct! {
 
     /// Names one use of one slot. A worker that starts late finds its ticket gone, and leaves.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-    pub struct Ticket {
+    pub struct SlotTicket {
         pub index: u8,
         pub generation: u64,
     }
 
     /// A place in a queue's index.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-    pub struct Position {
+    pub struct QueuePosition {
         pub at: Time,
         pub id: i64,
     }
 
     /// The SQL steps of one role, stored in database `home`, that run in database `target`.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-    pub struct LaneKey {
+    pub struct StepQueueKey {
         pub home: Oid,
         pub target: Oid,
         pub role: Oid,
     }
 
     #[derive(Clone, Copy, Debug, Default)]
-    pub struct Lane {
-        pub key: LaneKey,
+    pub struct StepQueue {
+        pub key: StepQueueKey,
         /// No unserved instance lies before this. Scans start here, so they never wade through dead rows,
         /// and a late commit lowers it, so they miss nothing.
-        pub from: Position,
+        pub from: QueuePosition,
         /// When to start again from the beginning, for the sake of an instance that was put off.
         pub rewind_at: Time,
         pub block: Block,
@@ -59,18 +59,18 @@ plain_struct! {
     }
 
     #[derive(Clone, Copy, Debug, Default)]
-    pub struct Database {
+    pub struct DatabaseEntry {
         pub oid: Oid,
-        /// For each [`Duty`], the earliest time that the dispatcher has yet to look at.
-        pub due: [Time; Duty::ALL.len()],
+        /// What was announced since the dispatcher last looked.
+        pub due: DueWork,
         pub block: Block,
-        /// As for a lane. Both stand in one line.
+        /// As for a queue. Both stand in one line.
         pub turn: u64,
         /// When an executor of this database last died in a step.
         pub unclean_at: Time,
         /// When its dispatcher was last refused leave to wait for responses.
-        pub wanted_to_linger_at: Time,
-        pub lingered_at: Time,
+        pub wanted_to_send_at: Time,
+        pub sent_at: Time,
     }
 
     /// Why no worker is started for now.
@@ -84,27 +84,27 @@ plain_struct! {
 
     #[derive(Clone, Copy, Debug, Default)]
     pub struct Slot {
-        pub ticket: Ticket,
+        pub ticket: SlotTicket,
         pub job: Job,
-        pub phase: Phase,
+        pub phase: SlotPhase,
         pub process: Option<Process>,
         pub started_at: Time,
         pub leave: Leave,
         /// The installation that the worker is ready to serve. There is no readiness without it.
         pub epoch: Option<Oid>,
         /// Set while a dispatcher has requests in flight and so can't leave at short notice.
-        pub lingering_since: Option<Time>,
-        /// The lowest position announced in the lane since this executor began its scan.
-        pub floor: Position,
-        /// The instance that this executor took from its lane, and must give back unless it sees it through.
-        pub visit: Option<Position>,
+        pub sending_since: Option<Time>,
+        /// The lowest position announced in the queue since this executor began its scan.
+        pub floor: QueuePosition,
+        /// The instance that this executor took from its queue, and must give back unless it sees it through.
+        pub visit: Option<QueuePosition>,
         /// The running step and, during its commit, the next.
-        pub claims: [Option<Claim>; 2],
+        pub claims: [Option<StepClaim>; 2],
     }
 
     /// One step, of one instance, of one installation.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-    pub struct Step {
+    pub struct StepId {
         pub database: Oid,
         pub epoch: Oid,
         pub instance: i64,
@@ -112,8 +112,8 @@ plain_struct! {
     }
 
     #[derive(Clone, Copy, Debug, Default)]
-    pub struct Claim {
-        pub step: Step,
+    pub struct StepClaim {
+        pub step: StepId,
         /// The step was running at several crashes. Only one such runs at a time.
         pub suspect: bool,
     }
@@ -130,11 +130,11 @@ plain_enum! {
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
     pub enum Job {
         Dispatcher(Oid),
-        Executor(LaneKey),
+        Executor(StepQueueKey),
     }
 
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-    pub enum Phase {
+    pub enum SlotPhase {
         #[default]
         Starting,
         /// Looking for work, or woken to do so.
@@ -155,26 +155,6 @@ plain_enum! {
         Evicted(Time),
     }
 
-    /// What a dispatcher does.
-    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-    pub enum Duty {
-        /// Forget every watermark and find the work in the tables.
-        Survey,
-        Inbox,
-        Timers,
-        Http,
-        /// Requests were deleted, perhaps while in flight.
-        HttpCheck,
-        Queues,
-        Schedules,
-        Retention,
-        Errands,
-        /// Fail the steps of roles that can't connect.
-        Refusals,
-        /// A role was renamed, and rows carry its name for the sake of restores.
-        Renames,
-    }
-
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
     pub enum Reason {
         Disabled,
@@ -188,22 +168,6 @@ plain_enum! {
     }
 }
 
-impl Duty {
-    pub const ALL: [Duty; 11] = [
-        Duty::Survey,
-        Duty::Inbox,
-        Duty::Timers,
-        Duty::Http,
-        Duty::HttpCheck,
-        Duty::Queues,
-        Duty::Schedules,
-        Duty::Retention,
-        Duty::Errands,
-        Duty::Refusals,
-        Duty::Renames,
-    ];
-}
-
 impl Default for Job {
     fn default() -> Self {
         Job::Dispatcher(0)
@@ -215,7 +179,7 @@ impl Job {
     pub fn home(self) -> Oid {
         match self {
             Job::Dispatcher(database) => database,
-            Job::Executor(lane) => lane.home,
+            Job::Executor(queue) => queue.home,
         }
     }
 
@@ -223,7 +187,7 @@ impl Job {
     pub fn role(self) -> Oid {
         match self {
             Job::Dispatcher(_) => BOOTSTRAP_SUPERUSER,
-            Job::Executor(lane) => lane.role,
+            Job::Executor(queue) => queue.role,
         }
     }
 
@@ -231,14 +195,14 @@ impl Job {
     pub fn target(self) -> Oid {
         match self {
             Job::Dispatcher(database) => database,
-            Job::Executor(lane) => lane.target,
+            Job::Executor(queue) => queue.target,
         }
     }
 }
 
-impl Position {
-    pub const FIRST: Position = Position::at(DAWN);
-    pub const END: Position = Position::at(NEVER);
+impl QueuePosition {
+    pub const FIRST: QueuePosition = QueuePosition::at(EARLIEST);
+    pub const END: QueuePosition = QueuePosition::at(NEVER);
 
     /// Before every row of this time.
     pub const fn at(at: Time) -> Self {
@@ -250,7 +214,7 @@ impl Position {
     }
 }
 
-impl Step {
+impl StepId {
     /// What an interrupt names, so that it can't hit the executor's next step. Never 0 or `u64::MAX`.
     pub fn token(self) -> u64 {
         ((((self.instance as u64) << 32) ^ self.task) << 2) | 1
@@ -280,18 +244,9 @@ impl Block {
     }
 }
 
-impl Database {
-    /// When it next needs a dispatcher.
-    pub fn next_due(&self) -> Time {
-        // The inbox's entry is a place in an index. Its messages are due at once, whatever the clock says.
-        let inbox = if self.due[Duty::Inbox as usize] == NEVER { NEVER } else { DAWN };
-        self.due.iter().copied().fold(inbox, Time::min)
-    }
-}
-
-impl Lane {
+impl StepQueue {
     pub fn has_work(&self) -> bool {
-        self.from != Position::END
+        self.from != QueuePosition::END
     }
 }
 

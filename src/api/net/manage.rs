@@ -3,13 +3,13 @@
 use std::time::{Duration, Instant};
 
 use outlast_engine::{Failure, sqlstate};
-use outlast_roster::{DAWN, Duty, Job};
+use outlast_roster::{EARLIEST, Job, Work};
 
 use super::Caller;
-use crate::delivery::responses::{self, Pending};
+use crate::delivery::responses::{self, QueuedRequest};
 use crate::pg::{Call, Reply, Timestamp, catalog, process, shmem, wal, xact};
 use crate::store::Store;
-use crate::{delivery, notices, settings};
+use crate::{delivery, settings, wakeups};
 
 crate::export!(net_http_cancel, net_http_redeliver, net_queue_changed, net_wake);
 crate::export!(net_check_worker_is_up, net_wait_until_running, net_worker_restart);
@@ -23,7 +23,7 @@ fn net_http_cancel(call: &Call) -> Result<Reply, Failure> {
                WHERE id = $1 AND stamp = $2 AND (owner = $3 OR $4) AND (due IS NOT NULL OR order_key IS NOT NULL)
                FOR UPDATE";
     let pending =
-        store.query(sql, &[&id, &caller.stamp, &caller.role, &caller.is_admin], Pending::read).pop();
+        store.query(sql, &[&id, &caller.stamp, &caller.role, &caller.is_admin], QueuedRequest::read).pop();
     call.reply(pending.map(|pending| responses::cancel(&store, pending)).transpose()?.is_some())
 }
 
@@ -47,14 +47,14 @@ fn net_http_redeliver(call: &Call) -> Result<Reply, Failure> {
 fn net_queue_changed(call: &Call) -> Result<Reply, Failure> {
     shmem::require()?;
     match call.required::<String>(0, "operation").as_str() {
-        "INSERT" => notices::duty(Duty::Http, call.required::<Timestamp>(1, "since").0),
+        "INSERT" => wakeups::work(Work::Http(call.required::<Timestamp>(1, "since").0)),
         _ if delivery::is_delivering() => {}
         operation => {
             if operation == "UPDATE" {
-                notices::duty(Duty::Http, DAWN);
+                wakeups::work(Work::Http(EARLIEST));
             }
-            notices::duty(Duty::HttpCheck, DAWN);
-            (0..shmem::CHANNELS as i64).for_each(notices::ended);
+            wakeups::work(Work::DeletedHttp);
+            (0..shmem::CHANNELS as i64).for_each(wakeups::ended);
         }
     }
     call.void()
@@ -63,8 +63,8 @@ fn net_queue_changed(call: &Call) -> Result<Reply, Failure> {
 fn net_wake(call: &Call) -> Result<Reply, Failure> {
     shmem::require()?;
     if !wal::in_recovery() {
-        notices::duty(Duty::Http, DAWN);
-        notices::duty(Duty::Retention, DAWN);
+        wakeups::work(Work::Http(EARLIEST));
+        wakeups::work(Work::Retention(EARLIEST));
     }
     call.void()
 }

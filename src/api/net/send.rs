@@ -3,16 +3,16 @@
 use outlast_engine::{Failure, sqlstate};
 use outlast_http::url::{self, Target};
 use outlast_http::{Invalid, MAX_HEADER_BYTES, check_headers, check_method, find_header, text};
-use outlast_roster::Duty;
+use outlast_roster::Work;
 use serde_json::value::RawValue;
 
 use super::options::Extras;
 use super::{bad_argument, table};
 use crate::delivery::endpoints::Directory;
 use crate::delivery::message::{self, DEFAULT_TIMEOUT, invalid};
-use crate::notices;
 use crate::pg::{Call, Jsonb, Reply, Timestamp, catalog, process, xact};
 use crate::store::{Owner, Store};
+use crate::wakeups;
 
 crate::export!(net_http_get, net_http_post, net_http_delete, net_http_request);
 
@@ -181,7 +181,7 @@ fn submit(call: &Call, draft: Draft, extras: Option<usize>) -> Result<Reply, Fai
         ("owner_name", &owner.name),
         ("stamp", &store.stamp()),
     ]);
-    notices::duty(Duty::Http, due);
+    wakeups::work(Work::Http(due));
     call.reply(id)
 }
 

@@ -7,11 +7,11 @@ use outlast_engine::{Failure, sqlstate};
 use outlast_roster::Oid;
 
 use super::{Caller, table};
-use crate::notices;
 use crate::pg::datum::Array;
 use crate::pg::table::{Row, Scan};
 use crate::pg::{Call, Interval, Jsonb, Reply, Timestamp, process, shmem, xact};
 use crate::store::Store;
+use crate::wakeups;
 
 crate::export!(net_outcomes, net_await_response);
 
@@ -25,7 +25,7 @@ fn peek<T>(
     id: i64,
     read: impl Fn(&Row) -> T,
 ) -> Result<Option<T>, Failure> {
-    xact::glance(|| {
+    xact::read_and_unlock(|| {
         let caller = Caller::current(&Store::open()?);
         let visible =
             |row: &Row| caller.may_see(row.get::<Oid>("owner"), row.get("stamp")).then(|| read(row));
@@ -54,7 +54,7 @@ fn wait_until(
     deadline: Instant,
     is_over: impl Fn() -> Result<bool, Failure>,
 ) -> Result<(), Failure> {
-    shmem::wait_for(notices::channel(id), deadline, || is_over().map(|over| over.then_some(())).transpose())
+    shmem::wait_for(wakeups::channel(id), deadline, || is_over().map(|over| over.then_some(())).transpose())
         .unwrap_or(Ok(()))
 }
 

@@ -3,14 +3,14 @@
 use std::collections::HashMap;
 
 use outlast_engine::Micros;
-use outlast_roster::{DAWN, MILLISECOND, NEVER, Position, Time};
+use outlast_roster::{EARLIEST, MILLISECOND, NEVER, QueuePosition, Time};
 
-use super::line::{self, Entry, Place, Standing};
+use super::line::{self, LineEntry, LinePlace, Standing};
 use super::rate::Window;
-use crate::pg::lock::{self, Wait};
+use crate::pg::lock::{self, LockWait};
 use crate::pg::table::Scan;
 use crate::pg::{Timestamp, ToDatum, process};
-use crate::store::{Queue, Store, cursor, inbox, instance};
+use crate::store::{QueueIndex, Store, cursor, inbox, instance};
 
 const NOTICES: usize = 256;
 /// Each admitted instance is locked until the commit, and the lock table is shared.
@@ -25,14 +25,14 @@ const BUSY_PAUSE: Time = 20 * MILLISECOND;
 /// It is true only while every turn commits: after a failure, start with a new one.
 pub struct Admitter {
     /// How far the notices have been read.
-    read: Position,
+    read: QueuePosition,
     behind_since: Option<Time>,
     queues: HashMap<String, Memo>,
 }
 
 struct Memo {
     /// No ready instance stands before this.
-    floor: Place,
+    floor: LinePlace,
     /// How many instances are admitted, if they have been counted.
     admitted: Option<usize>,
     /// When it may be able to admit one.
@@ -41,7 +41,7 @@ struct Memo {
 
 impl Admitter {
     pub fn start(store: &Store) -> Self {
-        let mut admitter = Self { read: Position::FIRST, behind_since: None, queues: HashMap::new() };
+        let mut admitter = Self { read: QueuePosition::FIRST, behind_since: None, queues: HashMap::new() };
         line::reopen_changed(store);
         for queue in line::queues(store) {
             admitter.memo(&queue);
@@ -51,15 +51,15 @@ impl Admitter {
 
     /// Also marks the queue as one to look at.
     fn memo(&mut self, queue: &str) -> &mut Memo {
-        let fresh = || Memo { floor: Place::new(), admitted: None, due: DAWN };
+        let fresh = || Memo { floor: LinePlace::new(), admitted: None, due: EARLIEST };
         let memo = self.queues.entry(queue.to_owned()).or_insert_with(fresh);
-        memo.due = DAWN;
+        memo.due = EARLIEST;
         memo
     }
 
     /// `announced` is the earliest notice committed since the last turn. Returns when the next is due.
     pub fn turn(&mut self, store: &Store, announced: Time, now: Time) -> Time {
-        self.read = self.read.min(Position::at(announced));
+        self.read = self.read.min(QueuePosition::at(announced));
         let next_notice = self.read_notices(store, now);
         // All that has arrived takes its place first, or a burst's priorities would count for nothing.
         self.behind_since = (next_notice <= now).then(|| self.behind_since.unwrap_or(now));
@@ -82,8 +82,9 @@ impl Admitter {
 
     fn read_notices(&mut self, store: &Store, now: Time) -> Time {
         let table = store.table(c"queue_notice");
-        let found = Queue { table, index: c"queue_notice_due", prefix: &[&store.stamp()], time: "due_at" }
-            .read(self.read, NOTICES);
+        let found =
+            QueueIndex { table, index: c"queue_notice_due", prefix: &[&store.stamp()], time: "due_at" }
+                .read(self.read, NOTICES);
         for position in &found {
             if position.at > now {
                 self.read = *position;
@@ -119,14 +120,14 @@ impl Admitter {
             return super::notify(store, number, Some(since));
         }
         let place = line::place(placement.priority, since, number);
-        let mut entry = Entry::new(number, placement);
+        let mut entry = LineEntry::new(number, placement);
         match cursor.paused {
             true => entry.save(store, Standing::Paused),
             false => self.enter(store, &mut entry, place),
         }
     }
 
-    fn enter(&mut self, store: &Store, entry: &mut Entry, place: Place) {
+    fn enter(&mut self, store: &Store, entry: &mut LineEntry, place: LinePlace) {
         let memo = self.memo(&entry.queue);
         if place < memo.floor {
             memo.floor.clone_from(&place);
@@ -135,7 +136,7 @@ impl Admitter {
     }
 
     /// Puts the next of this entry's partition back in line, where it is parked again if there is no room.
-    fn unpark(&mut self, store: &Store, beside: &Entry) {
+    fn unpark(&mut self, store: &Store, beside: &LineEntry) {
         let next = beside.partition.as_ref().and_then(|key| line::first_parked(store, &beside.queue, key));
         if let Some(mut next) = next
             && let Standing::Parked(place) = next.standing.clone()
@@ -196,7 +197,8 @@ impl Admitter {
 
 /// False if the instance is locked, paused or no longer waiting, or if its inbox says that it soon will be.
 fn start(store: &Store, number: i64, now: Micros) -> bool {
-    let found = lock::own_number(store.anchor(), number, Wait::No).then(|| cursor::find(store, number, true));
+    let found =
+        lock::own_number(store.anchor(), number, LockWait::No).then(|| cursor::find(store, number, true));
     let Some(mut found) = found.flatten().filter(|found| found.cursor.is_queued() && !found.cursor.paused)
     else {
         return false;

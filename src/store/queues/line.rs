@@ -10,18 +10,18 @@ use crate::pg::{Timestamp, ToDatum};
 use crate::store::Store;
 
 /// Sorts as the line does: higher priority first, then earlier, then the lower number.
-pub type Place = Vec<u8>;
+pub type LinePlace = Vec<u8>;
 
 #[derive(Clone)]
 pub enum Standing {
-    Ready(Place),
+    Ready(LinePlace),
     /// Out of the line while its partition is full, so that it isn't passed over again and again.
-    Parked(Place),
+    Parked(LinePlace),
     Admitted(Micros),
     Paused,
 }
 
-pub struct Entry {
+pub struct LineEntry {
     pub instance: i64,
     pub queue: String,
     pub partition: Option<String>,
@@ -29,7 +29,7 @@ pub struct Entry {
     row: Option<RowId>,
 }
 
-pub fn place(priority: i32, since: Micros, instance: i64) -> Place {
+pub fn place(priority: i32, since: Micros, instance: i64) -> LinePlace {
     let rank = (i64::from(i32::MAX) - i64::from(priority)) as u32;
     [&rank.to_be_bytes()[..], &since.max(0).to_be_bytes(), &instance.to_be_bytes()].concat()
 }
@@ -38,13 +38,13 @@ fn table(store: &Store) -> Table {
     store.table(c"admission")
 }
 
-fn first(store: &Store, scan: Scan) -> Option<Entry> {
+fn first(store: &Store, scan: Scan) -> Option<LineEntry> {
     table(store).first(scan.live(true), |row: &Row| {
-        let place = |column| row.get::<Option<Place>>(column);
+        let place = |column| row.get::<Option<LinePlace>>(column);
         let admitted = row.get::<Option<Timestamp>>("admitted_at").map(|time| Standing::Admitted(time.0));
         let standing =
             place("ready").map(Standing::Ready).or(place("parked").map(Standing::Parked)).or(admitted);
-        Entry {
+        LineEntry {
             instance: row.get("instance"),
             queue: row.get("queue"),
             partition: row.get("partition_key"),
@@ -54,15 +54,15 @@ fn first(store: &Store, scan: Scan) -> Option<Entry> {
     })
 }
 
-pub fn find(store: &Store, instance: i64) -> Option<Entry> {
+pub fn find(store: &Store, instance: i64) -> Option<LineEntry> {
     first(store, Scan::on(c"admission_pkey", &[&instance]))
 }
 
-pub fn head(store: &Store, queue: &str, floor: &Place) -> Option<Entry> {
+pub fn head(store: &Store, queue: &str, floor: &LinePlace) -> Option<LineEntry> {
     first(store, Scan::on(c"admission_ready", &[&store.stamp(), &queue]).at_least(floor))
 }
 
-pub fn first_parked(store: &Store, queue: &str, partition: &str) -> Option<Entry> {
+pub fn first_parked(store: &Store, queue: &str, partition: &str) -> Option<LineEntry> {
     first(store, Scan::on(c"admission_parked", &[&queue, &partition]))
 }
 
@@ -95,7 +95,7 @@ pub fn reopen_changed(store: &Store) {
     }
 }
 
-impl Entry {
+impl LineEntry {
     pub fn new(instance: i64, placement: Placement) -> Self {
         let Placement { queue, partition, .. } = placement;
         Self { instance, queue, partition, standing: Standing::Paused, row: None }

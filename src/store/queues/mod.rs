@@ -8,14 +8,14 @@ mod line;
 mod rate;
 
 use outlast_engine::{Failure, Micros, sqlstate};
-use outlast_roster::Duty;
+use outlast_roster::Work;
 use serde::{Deserialize, Serialize};
 
 pub use self::admitter::Admitter;
 use super::Store;
-use crate::notices;
 use crate::pg::table::Scan;
 use crate::pg::{Interval, Timestamp, process};
+use crate::wakeups;
 
 /// Each schedule whose runs must not overlap has a queue of one, under this prefix and its own name.
 pub const SCHEDULE_PREFIX: &str = "schedule:";
@@ -29,7 +29,7 @@ pub struct Placement {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Limits {
+struct QueueLimits {
     concurrency: Option<usize>,
     partition_concurrency: Option<usize>,
     /// So many starts in so long.
@@ -37,10 +37,10 @@ struct Limits {
     is_paused: bool,
 }
 
-fn stored_limits(store: &Store, queue: &str) -> Option<Limits> {
+fn stored_limits(store: &Store, queue: &str) -> Option<QueueLimits> {
     store.table(c"queue").first(Scan::on(c"queue_pkey", &[&queue]), |row| {
         let count = |column| row.get::<Option<i32>>(column);
-        Limits {
+        QueueLimits {
             concurrency: count("concurrency").map(|limit| limit as usize),
             partition_concurrency: count("partition_concurrency").map(|limit| limit as usize),
             rate: count("rate_limit").map(|limit| (limit.into(), row.get::<Interval>("rate_period").0)),
@@ -50,9 +50,9 @@ fn stored_limits(store: &Store, queue: &str) -> Option<Limits> {
 }
 
 /// A queue that has been dropped holds nothing back.
-fn limits(store: &Store, queue: &str) -> Limits {
+fn limits(store: &Store, queue: &str) -> QueueLimits {
     if queue.starts_with(SCHEDULE_PREFIX) {
-        return Limits { partition_concurrency: Some(1), ..Limits::default() };
+        return QueueLimits { partition_concurrency: Some(1), ..QueueLimits::default() };
     }
     stored_limits(store, queue).unwrap_or_default()
 }
@@ -72,5 +72,5 @@ pub fn notify(store: &Store, instance: i64, not_before: Option<Micros>) {
         ("stamp", &store.stamp()),
         ("due_at", &Timestamp(at)),
     ]);
-    notices::duty(Duty::Queues, at);
+    wakeups::work(Work::Queues(at));
 }

@@ -133,7 +133,7 @@ fn a_full_disk_under_one_table_fails_no_step_and_holds_up_no_other() {
 }
 
 #[test]
-fn an_errand_outlives_the_dispatcher_that_heard_of_it() {
+fn a_request_outlives_the_dispatcher_that_heard_of_it() {
     let cluster = cluster().set("outlast.idle_timeout", 0).start();
     let db = cluster.connect();
     db.run("df.sleep_for('1 ms')");

@@ -4,10 +4,10 @@ use outlast_roster::*;
 
 use crate::world::{Work, World};
 
-const STOCK: Limits = Limits { slots: 6, executors: 4 };
+const STOCK: SlotLimits = SlotLimits { slots: 6, executors: 4 };
 
-pub fn lane(database: Oid, role: Oid) -> LaneKey {
-    LaneKey { home: database, target: database, role }
+pub fn queue(database: Oid, role: Oid) -> StepQueueKey {
+    StepQueueKey { home: database, target: database, role }
 }
 
 fn finite_work_is_done(world: &World) -> bool {
@@ -32,12 +32,12 @@ fn run_for(world: &mut World, actions: usize) {
 fn no_work_is_lost_whatever_the_interleaving_and_deaths() {
     for seed in 0..2000 {
         let mut rng = fastrand::Rng::with_seed(!seed);
-        let mut world = World::new(seed, Limits { slots: rng.u32(1..9), executors: rng.u32(1..6) });
+        let mut world = World::new(seed, SlotLimits { slots: rng.u32(1..9), executors: rng.u32(1..6) });
         let (databases, roles) = (rng.u32(1..8), rng.u32(1..4));
         for _ in 0..rng.usize(1..120) {
             let (database, role) = (rng.u32(1..=databases), 100 + rng.u32(..roles));
             match rng.u8(..20) {
-                0..=9 => world.submit(lane(database, role), Work::Steps(rng.u64(1..4)), rng.i64(0..SECOND)),
+                0..=9 => world.submit(queue(database, role), Work::Steps(rng.u64(1..4)), rng.i64(0..SECOND)),
                 10..=12 => world.set_timer(database, rng.i64(0..SECOND / 4)),
                 13..=15 => world.kill(),
                 16 => world.hold(database),
@@ -55,17 +55,17 @@ fn no_work_is_lost_whatever_the_interleaving_and_deaths() {
 fn endless_work_elsewhere_starves_nobody() {
     for seed in 0..40 {
         let mut rng = fastrand::Rng::with_seed(!seed);
-        let mut world = World::new(seed, Limits { slots: rng.u32(2..8), executors: rng.u32(1..5) });
+        let mut world = World::new(seed, SlotLimits { slots: rng.u32(2..8), executors: rng.u32(1..5) });
         for database in 1..=rng.u32(1..12) {
             if rng.bool() {
                 world.restless.insert(database);
                 world.set_timer(database, 0);
             }
-            (0..rng.usize(..4)).for_each(|_| world.submit(lane(database, 100), Work::Endless, 0));
+            (0..rng.usize(..4)).for_each(|_| world.submit(queue(database, 100), Work::Endless, 0));
         }
         run_for(&mut world, 500);
-        world.submit(lane(1, 100), Work::Steps(2), 0);
-        world.submit(lane(50, 101), Work::Steps(2), 0);
+        world.submit(queue(1, 100), Work::Steps(2), 0);
+        world.submit(queue(50, 101), Work::Steps(2), 0);
         world.set_timer(51, 0);
         finish(&mut world, seed);
     }
@@ -79,15 +79,15 @@ fn busy_dispatchers_leave_room_for_steps() {
         world.set_timer(database, 0);
     }
     run_for(&mut world, 500);
-    world.submit(lane(50, 100), Work::Steps(1), 0);
+    world.submit(queue(50, 100), Work::Steps(1), 0);
     finish(&mut world, 0);
 }
 
 #[test]
 fn timers_fire_while_long_steps_hold_every_executor() {
     for slots in 2..8 {
-        let mut world = World::new(0, Limits { slots, executors: 48 });
-        (0..10).for_each(|_| world.submit(lane(1, 100), Work::Hanging, 0));
+        let mut world = World::new(0, SlotLimits { slots, executors: 48 });
+        (0..10).for_each(|_| world.submit(queue(1, 100), Work::Hanging, 0));
         run_for(&mut world, 500);
         (2..20).for_each(|database| world.set_timer(database, 0));
         finish(&mut world, slots.into());
@@ -98,19 +98,19 @@ fn timers_fire_while_long_steps_hold_every_executor() {
 fn a_role_behind_its_own_long_step_gets_an_executor_from_a_role_that_has_the_rest() {
     for seed in 0..20 {
         let mut world = World::new(seed, STOCK);
-        world.submit(lane(1, 100), Work::Hanging, 0);
+        world.submit(queue(1, 100), Work::Hanging, 0);
         run_for(&mut world, 50);
-        (0..30).for_each(|_| world.submit(lane(1, 101), Work::Endless, 0));
+        (0..30).for_each(|_| world.submit(queue(1, 101), Work::Endless, 0));
         run_for(&mut world, 500);
-        world.submit(lane(1, 100), Work::Steps(1), 0);
+        world.submit(queue(1, 100), Work::Steps(1), 0);
         finish(&mut world, seed);
     }
 }
 
 #[test]
-fn instances_in_trouble_at_the_head_of_a_lane_do_not_hide_the_rest() {
+fn instances_in_trouble_at_the_head_of_a_queue_do_not_hide_the_rest() {
     let mut world = World::new(0, STOCK);
-    (0..200).for_each(|_| world.submit(lane(1, 100), Work::Troubled, SECOND));
-    world.submit(lane(1, 100), Work::Steps(3), 0);
+    (0..200).for_each(|_| world.submit(queue(1, 100), Work::Troubled, SECOND));
+    world.submit(queue(1, 100), Work::Steps(3), 0);
     finish(&mut world, 0);
 }

@@ -2,14 +2,14 @@
 
 use outlast_roster::*;
 
-use crate::promises::lane;
+use crate::promises::queue;
 
 const NOW: Time = 1000 * SECOND;
-const LIMITS: Limits = Limits { slots: 6, executors: 4 };
+const LIMITS: SlotLimits = SlotLimits { slots: 6, executors: 4 };
 const LAUNCHER: Process = Process { pid: 1, number: 1 };
 
-fn at(id: i64) -> Position {
-    Position { at: NOW, id }
+fn at(id: i64) -> QueuePosition {
+    QueuePosition { at: NOW, id }
 }
 
 fn roster() -> Box<Roster> {
@@ -19,9 +19,9 @@ fn roster() -> Box<Roster> {
 }
 
 /// Gives `job` work, and returns the worker that is started for it.
-fn hire(roster: &mut Roster, job: Job) -> Ticket {
+fn hire(roster: &mut Roster, job: Job) -> SlotTicket {
     let _ = match job {
-        Job::Dispatcher(database) => roster.announce(database, Duty::Timers, NOW),
+        Job::Dispatcher(database) => roster.announce(database, Work::Timers(NOW)),
         Job::Executor(key) => roster.offer(key, at(1), NOW),
     };
     let started = roster.plan(LIMITS, NOW).start;
@@ -31,7 +31,7 @@ fn hire(roster: &mut Roster, job: Job) -> Ticket {
     ticket
 }
 
-fn occupy(roster: &mut Roster, key: LaneKey) -> Ticket {
+fn occupy(roster: &mut Roster, key: StepQueueKey) -> SlotTicket {
     let ticket = hire(roster, Job::Executor(key));
     roster.begin_scan(ticket);
     assert_eq!(roster.end_scan(ticket, &[at(1)], true).0, Some(at(1)));
@@ -40,7 +40,7 @@ fn occupy(roster: &mut Roster, key: LaneKey) -> Ticket {
 
 #[test]
 fn a_commit_behind_a_scan_is_found_by_the_next() {
-    let (mut roster, key) = (roster(), lane(1, 100));
+    let (mut roster, key) = (roster(), queue(1, 100));
     let ticket = hire(&mut roster, Job::Executor(key));
     roster.begin_scan(ticket);
     let _ = roster.offer(key, at(2), NOW);
@@ -61,7 +61,7 @@ fn a_worker_that_starts_after_its_slot_was_reused_touches_nothing() {
     roster.detach(late);
     roster.retire(late, NOW);
     let slot = roster.slot(current).unwrap();
-    assert_eq!((slot.epoch, slot.phase, slot.process.is_some()), (Some(7), Phase::Seeking, true));
+    assert_eq!((slot.epoch, slot.phase, slot.process.is_some()), (Some(7), SlotPhase::Seeking, true));
 }
 
 #[test]
@@ -69,7 +69,7 @@ fn workers_that_keep_dying_are_restarted_ever_more_slowly() {
     let (mut roster, mut now, mut pauses) = (roster(), NOW, Vec::new());
     let mut ticket = hire(&mut roster, Job::Dispatcher(1));
     for _ in 0..9 {
-        assert_eq!(roster.reap(ticket, now), Exit::Died);
+        assert_eq!(roster.reap(ticket, now), WorkerExit::Died);
         let plan = roster.plan(LIMITS, now);
         assert!(plan.start.is_empty());
         pauses.push((plan.next - now) / MILLISECOND);
@@ -101,9 +101,9 @@ fn altering_a_role_or_database_replaces_only_its_own_workers() {
         let mut roster = roster();
         let tickets = [
             hire(&mut roster, Job::Dispatcher(1)),
-            occupy(&mut roster, lane(1, 100)),
-            occupy(&mut roster, lane(1, 101)),
-            occupy(&mut roster, lane(2, 100)),
+            occupy(&mut roster, queue(1, 100)),
+            occupy(&mut roster, queue(1, 101)),
+            occupy(&mut roster, queue(2, 100)),
         ];
         let _ = roster.reconfigure(role, database, NOW);
         tickets.map(|ticket| roster.must_leave(ticket, NOW))
@@ -118,18 +118,18 @@ fn altering_a_role_or_database_replaces_only_its_own_workers() {
 fn the_launcher_hears_when_a_dispatcher_no_longer_needs_its_slot_for_responses() {
     let mut roster = roster();
     let dispatcher = hire(&mut roster, Job::Dispatcher(1));
-    assert!(roster.may_linger(dispatcher, NOW));
-    let _ = roster.offer(lane(1, 100), at(1), NOW);
-    assert_eq!(roster.stop_lingering(dispatcher), Some(LAUNCHER));
-    assert_eq!(roster.stop_lingering(dispatcher), None);
+    assert!(roster.may_send(dispatcher, NOW));
+    let _ = roster.offer(queue(1, 100), at(1), NOW);
+    assert_eq!(roster.stop_sending(dispatcher), Some(LAUNCHER));
+    assert_eq!(roster.stop_sending(dispatcher), None);
 }
 
 #[test]
 fn only_one_suspect_runs_at_a_time() {
     let mut roster = roster();
-    let tickets = [100, 101].map(|role| occupy(&mut roster, lane(1, role)));
+    let tickets = [100, 101].map(|role| occupy(&mut roster, queue(1, role)));
     for (instance, ticket) in (1..).zip(tickets) {
-        roster.claim(ticket, [Step { instance, ..Step::default() }].into_iter());
+        roster.claim(ticket, [StepId { instance, ..StepId::default() }].into_iter());
     }
     assert_eq!(tickets.map(|ticket| roster.isolate(ticket)), [true, false]);
     roster.reap(tickets[0], NOW);
@@ -138,24 +138,24 @@ fn only_one_suspect_runs_at_a_time() {
 }
 
 #[test]
-fn an_errand_is_lost_only_if_its_dispatcher_died_over_it() {
+fn an_request_is_lost_only_if_its_dispatcher_died_over_it() {
     let mut roster = roster();
     let dispatcher = hire(&mut roster, Job::Dispatcher(1));
     assert!(roster.ask(1, 1, LAUNCHER) && roster.ask(2, 1, LAUNCHER));
-    roster.take_errand(1);
+    roster.take_request(1);
     roster.reap(dispatcher, NOW);
-    assert_eq!([1, 2].map(|serial| roster.errand_state(serial)), [ErrandState::Lost, ErrandState::Asked]);
+    assert_eq!([1, 2].map(|serial| roster.request_state(serial)), [RequestState::Lost, RequestState::Asked]);
 }
 
 #[test]
 fn work_that_does_not_fit_the_roster_is_looked_for_again() {
     let mut roster = roster();
-    for role in 0..=MAX_LANES as Oid {
-        let _ = roster.offer(lane(1, role), at(1), NOW);
+    for role in 0..=MAX_STEP_QUEUES as Oid {
+        let _ = roster.offer(queue(1, role), at(1), NOW);
     }
-    assert_eq!(roster.take_duties(1)[Duty::Survey as usize], NOW + SECOND);
+    assert_eq!(roster.take_work(1).survey.at(), NOW + SECOND);
     for database in 0..=MAX_DATABASES as Oid {
-        let _ = roster.announce(database, Duty::Timers, NOW);
+        let _ = roster.announce(database, Work::Timers(NOW));
     }
     assert!(roster.overflowed);
 }

@@ -24,49 +24,49 @@ pub enum Work {
 enum State {
     Starting,
     Looking,
-    Scanning(Position),
-    Scanned(Vec<Position>),
-    Visiting(Position),
-    Running(Position),
+    Scanning(QueuePosition),
+    Scanned(Vec<QueuePosition>),
+    Visiting(QueuePosition),
+    Running(QueuePosition),
     /// A dispatcher, with the earliest timer that it has heard of.
     Dispatching(Time),
 }
 
 struct Worker {
-    ticket: Ticket,
+    ticket: SlotTicket,
     job: Job,
     state: State,
     sleeps_until: Time,
 }
 
 /// What a commit has yet to tell the roster.
-enum Notice {
-    Offer(LaneKey, Position),
+enum Wakeup {
+    Offer(StepQueueKey, QueuePosition),
     Timer(Oid, Time),
 }
 
 pub struct World {
     pub rng: fastrand::Rng,
     pub now: Time,
-    pub instances: HashMap<LaneKey, BTreeMap<Position, Work>>,
+    pub instances: HashMap<StepQueueKey, BTreeMap<QueuePosition, Work>>,
     pub timers: BTreeSet<(Oid, Time)>,
     /// Databases in which a timer is always due.
     pub restless: BTreeSet<Oid>,
     roster: Box<Roster>,
-    limits: Limits,
+    limits: SlotLimits,
     workers: Vec<Worker>,
-    exited: Vec<Ticket>,
-    notices: Vec<Notice>,
+    exited: Vec<SlotTicket>,
+    wakeups: Vec<Wakeup>,
     launcher_sleeps_until: Time,
     last_id: i64,
 }
 
-fn process(ticket: Ticket) -> Process {
+fn process(ticket: SlotTicket) -> Process {
     Process { pid: ticket.generation as u32 + 100, number: ticket.index.into() }
 }
 
 impl World {
-    pub fn new(seed: u64, limits: Limits) -> Self {
+    pub fn new(seed: u64, limits: SlotLimits) -> Self {
         let mut roster = Box::<Roster>::default();
         roster.launcher = Some(LAUNCHER);
         Self {
@@ -79,23 +79,23 @@ impl World {
             limits,
             workers: Vec::new(),
             exited: Vec::new(),
-            notices: Vec::new(),
-            launcher_sleeps_until: DAWN,
+            wakeups: Vec::new(),
+            launcher_sleeps_until: EARLIEST,
             last_id: 0,
         }
     }
 
     /// Commits an instance whose transaction began `age` ago.
-    pub fn submit(&mut self, key: LaneKey, work: Work, age: Time) {
+    pub fn submit(&mut self, key: StepQueueKey, work: Work, age: Time) {
         self.last_id += 1;
-        let position = Position { at: self.now - age, id: self.last_id };
+        let position = QueuePosition { at: self.now - age, id: self.last_id };
         self.instances.entry(key).or_default().insert(position, work);
-        self.notices.push(Notice::Offer(key, position));
+        self.wakeups.push(Wakeup::Offer(key, position));
     }
 
     pub fn set_timer(&mut self, database: Oid, after: Time) {
         self.timers.insert((database, self.now + after));
-        self.notices.push(Notice::Timer(database, self.now + after));
+        self.wakeups.push(Wakeup::Timer(database, self.now + after));
     }
 
     pub fn count(&self, wanted: impl Fn(Work) -> bool) -> usize {
@@ -103,11 +103,11 @@ impl World {
     }
 
     pub fn describe(&self) -> String {
-        let Roster { slots, lanes, databases, limits, .. } = &*self.roster;
+        let Roster { slots, step_queues, databases, limits, .. } = &*self.roster;
         format!(
             "{limits:?}\n{:?}\n{:?}\n{:?}\n{:?}\n{:?}",
             &slots[..],
-            &lanes[..],
+            &step_queues[..],
             &databases[..],
             self.instances,
             self.timers
@@ -141,7 +141,7 @@ impl World {
     pub fn act(&mut self) -> bool {
         let alarms =
             || self.workers.iter().map(|worker| worker.sleeps_until).chain([self.launcher_sleeps_until]);
-        let earliest = if self.notices.is_empty() { alarms().min().unwrap() } else { DAWN };
+        let earliest = if self.wakeups.is_empty() { alarms().min().unwrap() } else { EARLIEST };
         if earliest == NEVER {
             return false;
         }
@@ -149,7 +149,7 @@ impl World {
         let awake: Vec<usize> =
             alarms().enumerate().filter(|(_, at)| *at <= now).map(|(index, _)| index).collect();
         self.now = now;
-        match awake.get(self.rng.usize(..awake.len() + self.notices.len().min(1))) {
+        match awake.get(self.rng.usize(..awake.len() + self.wakeups.len().min(1))) {
             None => self.post(),
             Some(&index) if index == self.workers.len() => self.launch(),
             Some(&index) => self.work(index),
@@ -160,17 +160,17 @@ impl World {
     fn wake(&mut self, processes: impl IntoIterator<Item = Process>) {
         for woken in processes {
             match self.workers.iter_mut().find(|worker| process(worker.ticket) == woken) {
-                Some(worker) => worker.sleeps_until = DAWN,
-                None if woken == LAUNCHER => self.launcher_sleeps_until = DAWN,
+                Some(worker) => worker.sleeps_until = EARLIEST,
+                None if woken == LAUNCHER => self.launcher_sleeps_until = EARLIEST,
                 None => {}
             }
         }
     }
 
     fn post(&mut self) {
-        let woken = match self.notices.swap_remove(self.rng.usize(..self.notices.len())) {
-            Notice::Offer(key, position) => self.roster.offer(key, position, self.now),
-            Notice::Timer(database, at) => self.roster.announce(database, Duty::Timers, at),
+        let woken = match self.wakeups.swap_remove(self.rng.usize(..self.wakeups.len())) {
+            Wakeup::Offer(key, position) => self.roster.offer(key, position, self.now),
+            Wakeup::Timer(database, at) => self.roster.announce(database, outlast_roster::Work::Timers(at)),
         };
         self.wake(woken);
     }
@@ -190,7 +190,7 @@ impl World {
         }
         for (ticket, job) in plan.start {
             assert!(!self.roster.is_held(job.home()), "a worker was started in a held database");
-            self.workers.push(Worker { ticket, job, state: State::Starting, sleeps_until: DAWN });
+            self.workers.push(Worker { ticket, job, state: State::Starting, sleeps_until: EARLIEST });
         }
         assert!(self.workers.len() <= self.limits.slots as usize);
         let executors = self.roster.active().filter(|slot| matches!(slot.job, Job::Executor(_))).count();
@@ -214,7 +214,7 @@ impl World {
                     } else {
                         State::Looking
                     },
-                    DAWN,
+                    EARLIEST,
                 )
             }),
             _ if self.roster.is_evicted(ticket) => None,
@@ -229,16 +229,16 @@ impl World {
     }
 
     /// Like `execute`, returns the next state and how long to sleep first, or `None` to exit.
-    fn dispatch(&mut self, ticket: Ticket, database: Oid, known: Time) -> Option<(State, Time)> {
-        let (duties, now) = (self.roster.take_duties(database), self.now);
-        let mut next = known.min(duties[Duty::Timers as usize]);
-        if duties[Duty::Survey as usize] != NEVER {
-            next = DAWN;
-            let lanes = self.instances.iter().filter(|(key, _)| key.home == database);
+    fn dispatch(&mut self, ticket: SlotTicket, database: Oid, known: Time) -> Option<(State, Time)> {
+        let (announced, now) = (self.roster.take_work(database), self.now);
+        let mut next = known.min(announced.timers.from());
+        if announced.survey.at() != NEVER {
+            next = EARLIEST;
+            let queues = self.instances.iter().filter(|(key, _)| key.home == database);
             let mut heads: Vec<_> =
-                lanes.filter_map(|(key, lane)| Some((*key, *lane.keys().next()?))).collect();
+                queues.filter_map(|(key, queue)| Some((*key, *queue.keys().next()?))).collect();
             heads.sort_by_key(|(_, position)| *position);
-            self.notices.extend(heads.into_iter().map(|(key, position)| Notice::Offer(key, position)));
+            self.wakeups.extend(heads.into_iter().map(|(key, position)| Wakeup::Offer(key, position)));
         }
         if next <= now {
             self.timers.retain(|(oid, at)| *oid != database || *at > now);
@@ -248,7 +248,7 @@ impl World {
             next = now;
         }
         if self.roster.must_leave(ticket, now) {
-            let _ = self.roster.announce(database, Duty::Timers, next);
+            let _ = self.roster.announce(database, outlast_roster::Work::Timers(next));
             self.roster.retire(ticket, now);
             return None;
         }
@@ -258,11 +258,11 @@ impl World {
         Some((State::Dispatching(next), next))
     }
 
-    fn execute(&mut self, ticket: Ticket, key: LaneKey, state: State) -> Option<(State, Time)> {
-        let lane = self.instances.entry(key).or_default();
+    fn execute(&mut self, ticket: SlotTicket, key: StepQueueKey, state: State) -> Option<(State, Time)> {
+        let queue = self.instances.entry(key).or_default();
         let (next, woken) = match state {
             State::Scanning(from) => (
-                State::Scanned(lane.range(from..).map(|(position, _)| *position).take(LOOKAHEAD).collect()),
+                State::Scanned(queue.range(from..).map(|(position, _)| *position).take(LOOKAHEAD).collect()),
                 None,
             ),
             State::Scanned(found) => {
@@ -270,8 +270,8 @@ impl World {
                 (taken.map_or(State::Looking, State::Visiting), woken)
             }
             State::Visiting(position) => {
-                let step = Step { database: key.home, epoch: 1, instance: position.id, task: 0 };
-                match self.roster.claim(ticket, lane.get(&position).map(|_| step).into_iter()).0 {
+                let step = StepId { database: key.home, epoch: 1, instance: position.id, task: 0 };
+                match self.roster.claim(ticket, queue.get(&position).map(|_| step).into_iter()).0 {
                     Some(_) => (State::Running(position), None),
                     None => (State::Looking, self.roster.end_visit(ticket, false, self.now)),
                 }
@@ -280,24 +280,29 @@ impl World {
             _ => return self.look(ticket, key),
         };
         self.wake(woken);
-        Some((next, DAWN))
+        Some((next, EARLIEST))
     }
 
-    fn look(&mut self, ticket: Ticket, key: LaneKey) -> Option<(State, Time)> {
+    fn look(&mut self, ticket: SlotTicket, key: StepQueueKey) -> Option<(State, Time)> {
         if self.roster.must_leave(ticket, self.now) {
             self.roster.retire(ticket, self.now);
             return None;
         }
         if let Some(from) = self.roster.begin_scan(ticket) {
-            return Some((State::Scanning(from), DAWN));
+            return Some((State::Scanning(from), EARLIEST));
         }
         self.wake(self.roster.launcher.filter(|_| self.roster.others_wait(key)));
         Some((State::Looking, NEVER))
     }
 
-    fn finish_step(&mut self, ticket: Ticket, key: LaneKey, position: Position) -> (State, Time) {
-        let lane = self.instances.get_mut(&key).unwrap();
-        let rest = match *lane.get(&position).expect("two executors ran one step") {
+    fn finish_step(
+        &mut self,
+        ticket: SlotTicket,
+        key: StepQueueKey,
+        position: QueuePosition,
+    ) -> (State, Time) {
+        let queue = self.instances.get_mut(&key).unwrap();
+        let rest = match *queue.get(&position).expect("two executors ran one step") {
             Work::Hanging => return (State::Running(position), NEVER),
             Work::Troubled => {
                 let woken = self.roster.put_off(ticket, self.now + 100 * MILLISECOND);
@@ -305,7 +310,7 @@ impl World {
                 None
             }
             work => {
-                lane.remove(&position);
+                queue.remove(&position);
                 match work {
                     Work::Steps(1) => None,
                     Work::Steps(left) => Some(Work::Steps(left - 1)),
@@ -319,6 +324,6 @@ impl World {
         self.roster.unblock(Job::Executor(key));
         let woken = self.roster.end_visit(ticket, false, self.now);
         self.wake(woken);
-        (State::Looking, DAWN)
+        (State::Looking, EARLIEST)
     }
 }

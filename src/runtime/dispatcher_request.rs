@@ -1,20 +1,20 @@
 //! Asking a database's dispatcher to write something in a transaction of its own.
 //!
-//! The roster carries only the errand's number. The question and the answer, which may be large, are
+//! The roster carries only the request's number. The question and the answer, which may be large, are
 //! temporary files, which PostgreSQL clears at start-up.
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use outlast_engine::{Failure, sqlstate};
-use outlast_roster::{DAWN, Duty, ErrandState, Oid};
+use outlast_roster::{Oid, RequestState, Work};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::remote_step::{Post, Take};
 use crate::pg::{self, process, shmem};
 use crate::store::launch::Launch;
-use crate::worker::remote::{Post, Take};
-use crate::{notices, store};
+use crate::{store, wakeups};
 
 const DIRECTORY: &str = "base/pgsql_tmp";
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -22,7 +22,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 const RECHECK: Duration = Duration::from_millis(50);
 
 #[derive(Serialize, Deserialize)]
-pub enum Errand {
+pub enum DispatcherRequest {
     Start { epoch: Oid, launch: Launch },
     Signal { epoch: Oid, instance: i64, name: String, data: serde_json::Value },
     Take(Take),
@@ -51,17 +51,17 @@ fn trouble(error: std::io::Error) -> Failure {
     )
 }
 
-/// Waits for the answer. After a failure of class 08, the errand may or may not have been done.
-pub fn ask<T: DeserializeOwned>(database: Oid, errand: &Errand) -> Result<T, Failure> {
-    let serial = shmem::roster(|roster| roster.errand_serial());
-    notices::enrolled();
+/// Waits for the answer. After a failure of class 08, the request may or may not have been done.
+pub fn ask<T: DeserializeOwned>(database: Oid, request: &DispatcherRequest) -> Result<T, Failure> {
+    let serial = shmem::roster(|roster| roster.request_serial());
+    wakeups::enrolled();
     let answer = pg::catch(|| {
-        write(path(serial, "question"), errand)?;
+        write(path(serial, "question"), request)?;
         await_answer(database, serial)?;
         read::<Result<T, Failure>>(path(serial, "answer"))?
     });
     let pid = process::me().pid;
-    shmem::roster(|roster| roster.withdraw_errands(pid));
+    shmem::roster(|roster| roster.withdraw_requests(pid));
     let _ = ["question", "answer"].map(|part| std::fs::remove_file(path(serial, part)));
     answer
 }
@@ -72,12 +72,12 @@ fn await_answer(database: Oid, serial: u64) -> Result<(), Failure> {
         process::reset_latch();
         process::check_interrupts();
         let (state, woken) = shmem::roster(|roster| match asked {
-            true => (roster.errand_state(serial), None),
+            true => (roster.request_state(serial), None),
             false => {
                 asked = roster.ask(serial, database, me);
                 (
-                    ErrandState::Asked,
-                    [roster.announce(database, Duty::Errands, DAWN), roster.launcher]
+                    RequestState::Asked,
+                    [roster.announce(database, Work::DispatcherRequests), roster.launcher]
                         .into_iter()
                         .flatten()
                         .next(),
@@ -92,8 +92,8 @@ fn await_answer(database: Oid, serial: u64) -> Result<(), Failure> {
             )
         };
         match state {
-            ErrandState::Answered => return Ok(()),
-            ErrandState::Lost => {
+            RequestState::Answered => return Ok(()),
+            RequestState::Lost => {
                 return Err(unknown("stopped before it answered")
                     .with_detail("The work may or may not have been stored."));
             }
@@ -105,15 +105,18 @@ fn await_answer(database: Oid, serial: u64) -> Result<(), Failure> {
     }
 }
 
-/// Answers the next errand for `database`. Returns false if there is none.
-pub fn serve(database: Oid, run: impl FnOnce(Errand) -> Result<serde_json::Value, Failure>) -> bool {
-    let Some(errand) = shmem::roster(|roster| roster.take_errand(database)) else { return false };
-    let answer = read(path(errand.serial, "question")).and_then(run);
+/// Answers the next request for `database`. Returns false if there is none.
+pub fn serve(
+    database: Oid,
+    locked: impl FnOnce(DispatcherRequest) -> Result<serde_json::Value, Failure>,
+) -> bool {
+    let Some(request) = shmem::roster(|roster| roster.take_request(database)) else { return false };
+    let answer = read(path(request.serial, "question")).and_then(locked);
     // If the answer can't be written, the asker fails to read it, and says so.
-    let _ = write(path(errand.serial, "answer"), &answer);
-    match shmem::roster(|roster| roster.answer(errand.serial)) {
+    let _ = write(path(request.serial, "answer"), &answer);
+    match shmem::roster(|roster| roster.answer(request.serial)) {
         Some(asker) => process::wake([asker]),
-        None => drop(std::fs::remove_file(path(errand.serial, "answer"))),
+        None => drop(std::fs::remove_file(path(request.serial, "answer"))),
     }
     true
 }

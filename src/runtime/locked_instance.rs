@@ -8,21 +8,21 @@ use outlast_engine::{
     Command, Ending, Event, Failure, HttpBody, HttpCall, Machine, Micros, Report, State, TaskId, TaskKind,
     sqlstate,
 };
-use outlast_roster::Step;
+use outlast_roster::StepId;
 
-use super::blobs::{self, Blobs};
-use super::cursor::{self, Cursor};
-use super::instance::{self, Instance, Parent};
-use super::launch::{Launch, Source};
-use super::{Store, definitions, ending, inbox, journal, keys, queues};
-use crate::pg::lock::{self, Wait};
+use crate::pg::lock::{self, LockWait};
 use crate::pg::table::{RowId, Scan};
 use crate::pg::xact::{self, Fate};
 use crate::pg::{catalog, process};
-use crate::{delivery, notices};
+use crate::store::blobs::{self, Blobs};
+use crate::store::cursor::{self, Cursor};
+use crate::store::instance::{self, Instance, Parent};
+use crate::store::launch::{Launch, Source};
+use crate::store::{Store, definitions, ending, inbox, journal, keys, queues};
+use crate::{delivery, wakeups};
 
 const MAX_CHILD_DEPTH: i32 = 100;
-/// How long an instance keeps its place in its lane while it has steps to spare.
+/// How long an instance keeps its place in its step queue while it has steps to spare.
 const TURN: Micros = 100_000;
 
 thread_local! {
@@ -30,7 +30,7 @@ thread_local! {
     static LAST_SAVED: Cell<Option<(Vec<u8>, State)>> = const { Cell::new(None) };
 }
 
-pub struct Run<'a> {
+pub struct LockedInstance<'a> {
     store: &'a Store,
     pub instance: Rc<Instance>,
     pub cursor: Cursor,
@@ -44,8 +44,8 @@ pub struct Run<'a> {
     pub has_own_messages: bool,
 }
 
-pub enum Locked<'a> {
-    Running(Box<Run<'a>>),
+pub enum LockOutcome<'a> {
+    Running(Box<LockedInstance<'a>>),
     /// Somebody else has the lock.
     Busy,
     /// It has ended, or is held for adoption.
@@ -64,27 +64,27 @@ pub enum Handoff {
 
 /// Whether the inbox could be read to its end.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Progress {
+pub enum InboxProgress {
     Current,
     /// More is waiting, or a step in another database is about to commit or roll back.
     Behind,
 }
 
-impl<'a> Run<'a> {
-    pub fn lock(store: &'a Store, number: i64, wait: Wait) -> Result<Locked<'a>, Failure> {
+impl<'a> LockedInstance<'a> {
+    pub fn lock(store: &'a Store, number: i64, wait: LockWait) -> Result<LockOutcome<'a>, Failure> {
         if !lock::own_number(store.anchor(), number, wait) {
-            return Ok(Locked::Busy);
+            return Ok(LockOutcome::Busy);
         }
         let Some(found) = cursor::find(store, number, true).filter(|found| found.stamp == store.stamp())
         else {
-            return Ok(Locked::Absent);
+            return Ok(LockOutcome::Absent);
         };
         let state = match (&found.cursor.state, LAST_SAVED.take()) {
             (Some(bytes), Some((saved, state))) if *bytes == saved => state,
             (bytes, _) => bytes.as_deref().map(State::decode).transpose()?.unwrap_or_default(),
         };
         let instance = instance::load_cached(store, number)?;
-        Ok(Locked::Running(Box::new(Run {
+        Ok(LockOutcome::Running(Box::new(LockedInstance {
             store,
             instance,
             cursor: found.cursor,
@@ -106,8 +106,8 @@ impl<'a> Run<'a> {
         )
     }
 
-    pub fn step(&self, task: TaskId) -> Step {
-        Step {
+    pub fn step(&self, task: TaskId) -> StepId {
+        StepId {
             database: catalog::current_database(),
             epoch: self.store.epoch().0,
             instance: self.instance.number,
@@ -193,7 +193,7 @@ impl<'a> Run<'a> {
             Command::StartChild { task, name, input } => {
                 xact::nested(|| self.start_child(task, &name, input)).map_err(|failure| (task, failure))?;
             }
-            Command::Abandon { task, kind: TaskKind::Sql } => notices::interrupt(self.step(task)),
+            Command::Abandon { task, kind: TaskKind::Sql } => wakeups::interrupt(self.step(task)),
             Command::Abandon { task, kind: TaskKind::Http } => delivery::abandon_step(store, number, task),
             Command::Abandon { task, kind: TaskKind::Child } => self.cancel_child(task),
             Command::Record(record) => {
@@ -262,13 +262,13 @@ impl<'a> Run<'a> {
     /// Applies what others have committed to the inbox.
     ///
     /// What this transaction posted is left for later: a step that cancels its own instance must first commit.
-    pub fn read_inbox(&mut self) -> Result<Progress, Failure> {
+    pub fn read_inbox(&mut self) -> Result<InboxProgress, Failure> {
         let (messages, more) = inbox::read(self.store, self.instance.number);
         self.has_read_messages = false;
         self.has_own_messages = messages.iter().any(|message| message.is_own);
         for message in messages.into_iter().filter(|message| !message.is_own) {
             let event = match (message.event?, message.depends_on.map(xact::fate)) {
-                (_, Some(Fate::InProgress)) => return Ok(Progress::Behind),
+                (_, Some(Fate::InProgress)) => return Ok(InboxProgress::Behind),
                 (_, Some(Fate::Aborted)) => Event::Tick,
                 (Event::Finished { task, report, .. }, Some(Fate::Unknown)) => {
                     let failure = Failure::new(
@@ -283,7 +283,7 @@ impl<'a> Run<'a> {
             self.has_read_messages = true;
             self.apply(event);
         }
-        Ok(if more { Progress::Behind } else { Progress::Current })
+        Ok(if more { InboxProgress::Behind } else { InboxProgress::Current })
     }
 
     /// Whether the latest `read_inbox` got anywhere.
@@ -304,9 +304,9 @@ impl<'a> Run<'a> {
         }
     }
 
-    pub fn catch_up(&mut self) -> Result<Progress, Failure> {
+    pub fn catch_up(&mut self) -> Result<InboxProgress, Failure> {
         let progress = self.read_inbox()?;
-        if progress == Progress::Current {
+        if progress == InboxProgress::Current {
             self.tick();
         }
         Ok(progress)

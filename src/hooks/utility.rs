@@ -1,14 +1,14 @@
 //! Getting our workers out of the way of statements that they would block.
 
 use outlast_engine::{Failure, sqlstate};
-use outlast_roster::Oid;
+use outlast_roster::{EARLIEST, Oid, Work};
 
-use crate::pg::utility::{Phase, Utility};
+use crate::pg::utility::{HookTiming, Utility};
 use crate::pg::{self, catalog, lock, process, shmem, wal, xact};
 use crate::store::Store;
-use crate::{fault, notices};
+use crate::{fault, wakeups};
 
-pub fn observe(utility: &Utility, phase: Phase) {
+pub fn observe(utility: &Utility, timing: HookTiming) {
     if wal::in_recovery() {
         return;
     }
@@ -30,22 +30,20 @@ pub fn observe(utility: &Utility, phase: Phase) {
                 hold(oid);
             }
         }
-        // A statement that its role may not run fails, and its notice with it.
-        Utility::Reconfigure { role, database: None } => notices::reconfigured(*role, None),
+        // A statement that its role may not run fails, and its wake-up with it.
+        Utility::Reconfigure { role, database: None } => wakeups::reconfigured(*role, None),
         Utility::Reconfigure { role, database: Some(name) } => {
-            catalog::database_named(name).inspect(|oid| notices::reconfigured(*role, Some(*oid)));
+            catalog::database_named(name).inspect(|oid| wakeups::reconfigured(*role, Some(*oid)));
         }
-        Utility::RenameRole => notices::renamed(),
+        Utility::RenameRole => wakeups::renamed(),
         // Asked both before and after, since the prepared transaction may itself create the extension.
-        Utility::CommitPrepared if catalog::extension().is_some() => match phase {
-            Phase::Before => notices::survey(),
+        Utility::CommitPrepared if catalog::extension().is_some() => match timing {
+            HookTiming::Before => wakeups::survey(),
             // The work is committed whatever becomes of this backend, so don't wait for its own commit.
-            Phase::After => {
-                notices::survey();
+            HookTiming::After => {
+                wakeups::survey();
                 let database = catalog::current_database();
-                process::wake(shmem::roster(|roster| {
-                    roster.announce(database, outlast_roster::Duty::Survey, outlast_roster::DAWN)
-                }));
+                process::wake(shmem::roster(|roster| roster.announce(database, Work::Survey(EARLIEST))));
             }
         },
         Utility::CommitPrepared => {}
@@ -58,7 +56,7 @@ fn clear_extension(concerns: impl Fn(Oid) -> bool) {
         SELECT c.oid FROM pg_class AS c JOIN pg_namespace AS n ON n.oid = c.relnamespace
         WHERE c.relkind = 'v' AND n.nspname IN ('df', 'outlast') AND NOT starts_with(c.relname, '_')
         ORDER BY c.oid DESC";
-    let found = xact::glance(|| {
+    let found = xact::read_and_unlock(|| {
         // Without the right, the statement is about to fail, and must not disturb anybody.
         let store = Store::find()
             .filter(|store| concerns(store.owner()) && catalog::has_privileges_of(store.owner()));
@@ -71,13 +69,13 @@ fn clear_extension(concerns: impl Fn(Oid) -> bool) {
     // The order in which everybody else takes them, so that waiting here can't deadlock: a query locks
     // its views as it is parsed, and our code locks the anchor before any other table.
     views.into_iter().chain([anchor]).for_each(lock::own_relation);
-    notices::survey();
+    wakeups::survey();
 }
 
 /// Evicts the database's workers, and keeps new ones out until this transaction ends. What they were
 /// doing is rolled back and stays runnable. The statement's own waits cover the time that they take to go.
 fn hold(database: Oid) {
-    notices::enrolled();
+    wakeups::enrolled();
     let (pid, now) = (process::me().pid, process::now());
     let held = shmem::roster(|roster| {
         roster.hold(database, pid, now)?.iter().for_each(process::evict);

@@ -1,13 +1,13 @@
 //! Choosing an executor's next step, under the instance's lock.
 
 use outlast_engine::{Failure, Micros, TaskId, sqlstate};
-use outlast_roster::{LaneKey, MILLISECOND, Oid, Position, Ticket};
+use outlast_roster::{MILLISECOND, Oid, QueuePosition, SlotTicket, StepQueueKey};
 use serde::{Deserialize, Serialize};
 
-use crate::pg::lock::Wait;
+use crate::pg::lock::LockWait;
 use crate::pg::{process, shmem, xact};
-use crate::store::cursor::{self, Attempt};
-use crate::store::run::{Handoff, Locked, Progress, Run};
+use crate::runtime::locked_instance::{Handoff, InboxProgress, LockOutcome, LockedInstance};
+use crate::store::cursor::{self, BegunStep};
 use crate::store::{Store, launch};
 use crate::{fault, settings};
 
@@ -31,68 +31,74 @@ pub struct Assignment {
 /// The executor that a step is chosen for, whether by itself or by a dispatcher on its behalf.
 #[derive(Clone, Copy)]
 pub struct Claimant {
-    pub ticket: Ticket,
-    pub lane: LaneKey,
+    pub ticket: SlotTicket,
+    pub queue: StepQueueKey,
     pub standard_conforming_strings: bool,
 }
 
 impl Claimant {
-    /// Visits the next instance in the lane, and claims a step of it if there is one to claim.
-    pub fn take(self, store: &Store, from: Position, wait: Wait) -> Result<Option<Assignment>, Failure> {
-        let found = cursor::ready(store, self.lane, from, LOOKAHEAD);
+    /// Visits the next instance in the queue, and claims a step of it if there is one to claim.
+    pub fn take(
+        self,
+        store: &Store,
+        from: QueuePosition,
+        wait: LockWait,
+    ) -> Result<Option<Assignment>, Failure> {
+        let found = cursor::ready(store, self.queue, from, LOOKAHEAD);
         let now = process::now();
         let (taken, woken) =
             shmem::roster(|roster| roster.end_scan(self.ticket, &found, found.len() < LOOKAHEAD));
         process::wake(woken);
         let Some(position) = taken else { return Ok(None) };
         fault::point("executor.claim");
-        let mut run = match Run::lock(store, position.id, wait)? {
-            Locked::Running(run) => *run,
-            Locked::Absent => return Ok(None),
-            Locked::Busy => {
+        let mut locked = match LockedInstance::lock(store, position.id, wait)? {
+            LockOutcome::Running(locked) => *locked,
+            LockOutcome::Absent => return Ok(None),
+            LockOutcome::Busy => {
                 self.put_off(now);
                 return Ok(None);
             }
         };
-        if run.catch_up()? == Progress::Behind {
+        if locked.catch_up()? == InboxProgress::Behind {
             // The dispatcher reads the rest of the inbox, and offers the instance again.
-            run.save(Handoff::Keep);
+            locked.save(Handoff::Keep);
             return Ok(None);
         }
-        Ok(self.conclude(run, false))
+        Ok(self.conclude(locked, false))
     }
 
     /// Claims the instance's next step unless `yielding`, and saves the instance.
-    pub fn conclude(self, mut run: Run, yielding: bool) -> Option<Assignment> {
-        let (assignment, handoff) = if yielding { (None, Handoff::Requeue) } else { self.choose(&mut run) };
-        if run.has_ended() {
+    pub fn conclude(self, mut locked: LockedInstance, yielding: bool) -> Option<Assignment> {
+        let (assignment, handoff) =
+            if yielding { (None, Handoff::Requeue) } else { self.choose(&mut locked) };
+        if locked.has_ended() {
             xact::commit_durably();
         }
-        run.save(handoff);
+        locked.save(handoff);
         assignment
     }
 
-    fn choose(self, run: &mut Run) -> (Option<Assignment>, Handoff) {
+    fn choose(self, locked: &mut LockedInstance) -> (Option<Assignment>, Handoff) {
         for _ in 0..MAX_REFUSED {
             let (steps, now): (Vec<_>, _) =
-                (run.state.sql_tasks().into_iter().map(|task| run.step(task)).collect(), run.now);
+                (locked.state.sql_tasks().into_iter().map(|task| locked.step(task)).collect(), locked.now);
             let claim = shmem::roster(|roster| {
                 let leaving = !steps.is_empty() && roster.must_leave(self.ticket, now);
                 (!leaving).then(|| {
-                    (roster.claim(self.ticket, steps.into_iter()), roster.last_unclean(self.lane.home))
+                    (roster.claim(self.ticket, steps.into_iter()), roster.last_unclean(self.queue.home))
                 })
             });
             let Some(((step, more), unclean_at)) = claim else { break };
             let Some(step) = step else { return (None, Handoff::Keep) };
             let task = TaskId(step.task);
 
-            let earlier = run.cursor.attempts.iter().find(|attempt| attempt.task == task);
+            let earlier = locked.cursor.attempts.iter().find(|attempt| attempt.task == task);
             let crashes =
                 earlier.map_or(0, |attempt| attempt.crashes + i32::from(attempt.begun_at <= unclean_at));
-            let sql = match self.statement(run, task, crashes) {
+            let sql = match self.statement(locked, task, crashes) {
                 Ok(sql) => sql,
                 Err(failure) => {
-                    run.fail_task(task, failure);
+                    locked.fail_task(task, failure);
                     continue;
                 }
             };
@@ -100,11 +106,11 @@ impl Claimant {
                 self.put_off(now);
                 return (None, Handoff::Keep);
             }
-            run.cursor.attempts.retain(|attempt| attempt.task != task);
-            run.cursor.attempts.push(Attempt { task, begun_at: now, crashes });
-            run.touch();
+            locked.cursor.attempts.retain(|attempt| attempt.task != task);
+            locked.cursor.attempts.push(BegunStep { task, begun_at: now, crashes });
+            locked.touch();
             // This instance has seen a crash. Should it cause the next, the count must survive that.
-            if run.instance.created_at <= unclean_at {
+            if locked.instance.created_at <= unclean_at {
                 xact::flush_commit();
             }
             let assignment =
@@ -114,8 +120,8 @@ impl Claimant {
         (None, Handoff::Requeue)
     }
 
-    fn statement(self, run: &Run, task: TaskId, crashes: i32) -> Result<String, Failure> {
-        launch::admit(self.lane.role, self.lane.target)?;
+    fn statement(self, locked: &LockedInstance, task: TaskId, crashes: i32) -> Result<String, Failure> {
+        launch::admit(self.queue.role, self.queue.target)?;
         if crashes >= settings::MAX_STEP_CRASHES.get() {
             return Err(Failure::new(
                 sqlstate::CRASH_SHUTDOWN,
@@ -125,7 +131,8 @@ impl Claimant {
                 "See the server log. Once the cause is mended, df.retry_failed goes on from this step.",
             ));
         }
-        run.with_machine(|machine, state| machine.statement(state, task, self.standard_conforming_strings))
+        locked
+            .with_machine(|machine, state| machine.statement(state, task, self.standard_conforming_strings))
             .map_err(|error| match error {
                 outlast_engine::StatementError::User(failure) => failure,
                 outlast_engine::StatementError::Engine(failure) => crate::pg::raise(failure),

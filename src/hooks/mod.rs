@@ -1,0 +1,3 @@
+//! What we do when somebody else's statement concerns us.
+
+pub mod utility;

@@ -1,0 +1,6 @@
+//! Applying events to a locked instance and carrying out its commands, for whichever process holds the lock.
+
+pub mod assignment;
+pub mod dispatcher_request;
+pub mod locked_instance;
+pub mod remote_step;

@@ -1,0 +1,103 @@
+//! The dispatcher's housekeeping. Each chore changes what is due only once it has succeeded.
+
+use outlast_engine::Failure;
+use outlast_roster::{DueWork, EARLIEST, NEVER, QueuePosition, SECOND, Time, Work};
+
+use super::{Worker, visits};
+use crate::pg::xact::Durability;
+use crate::store::queues::Admitter;
+use crate::store::{cursor, keys, retention, schedules};
+use crate::{delivery, fault, settings};
+
+pub struct Chores {
+    admitter: Option<Admitter>,
+    /// How far instances, and the keys of submissions, have been purged.
+    instances_purged: QueuePosition,
+    keys_purged: QueuePosition,
+}
+
+impl Chores {
+    pub fn new() -> Self {
+        Self { admitter: None, instances_purged: QueuePosition::FIRST, keys_purged: QueuePosition::FIRST }
+    }
+
+    pub fn survey(&mut self, worker: &Worker, due: &mut DueWork) -> Result<(), Failure> {
+        worker.transact(Durability::Deferred, |store| {
+            cursor::survey_step_queues(store);
+            Ok(())
+        })?;
+        due.survey.set(NEVER);
+        let timed = [
+            Work::Inbox,
+            Work::Timers,
+            Work::Http,
+            Work::Queues,
+            Work::Schedules,
+            Work::Retention,
+            Work::Refusals,
+        ];
+        due.extend(timed.map(|work| work(EARLIEST)));
+        due.add(Work::DeletedHttp);
+        (self.instances_purged, self.keys_purged) = (QueuePosition::FIRST, QueuePosition::FIRST);
+        Ok(())
+    }
+
+    pub fn refuse(worker: &Worker, due: &mut DueWork, now: Time) -> Result<(), Failure> {
+        due.refusals.set(if visits::refuse(worker)? { now + SECOND / 200 } else { NEVER });
+        Ok(())
+    }
+
+    pub fn follow_renames(worker: &Worker, due: &mut DueWork) -> Result<(), Failure> {
+        worker.transact(Durability::Local, |store| {
+            Ok(store.execute("SELECT outlast._follow_renames()", &[]))
+        })?;
+        due.renames = false;
+        Ok(())
+    }
+
+    pub fn tick(worker: &Worker, due: &mut DueWork, now: Time) -> Result<(), Failure> {
+        due.schedules.set(worker.transact(Durability::Local, |store| {
+            let next = schedules::run(store, now)?;
+            fault::point("dispatcher.tick");
+            Ok(next)
+        })?);
+        Ok(())
+    }
+
+    pub fn admit(&mut self, worker: &Worker, due: &mut DueWork, now: Time) -> Result<(), Failure> {
+        let announced = due.queues.from();
+        // Taken out, since what it remembers is wrong if its turn rolls back.
+        let known = self.admitter.take().filter(|_| announced != EARLIEST);
+        // The first step's commit flushes this one too.
+        let (admitter, next) = worker.transact(Durability::Deferred, |store| {
+            let mut admitter = known.unwrap_or_else(|| Admitter::start(store));
+            let next = admitter.turn(store, announced, now);
+            fault::point("dispatcher.admit");
+            Ok((admitter, next))
+        })?;
+        self.admitter = Some(admitter);
+        due.queues.take();
+        due.add(Work::Queues(next));
+        Ok(())
+    }
+
+    pub fn purge(&mut self, worker: &Worker, due: &mut DueWork, now: Time) -> Result<(), Failure> {
+        // A row can commit after a later one has been purged, and its commit announces when it expires.
+        let announced = due.retention.from();
+        let rewind =
+            |from: QueuePosition, kept: Time| from.min(QueuePosition::at(announced.saturating_sub(kept)));
+        let mut instances_from = rewind(self.instances_purged, settings::retention().unwrap_or(0));
+        let mut keys_from = rewind(self.keys_purged, settings::key_retention());
+        let instances = worker.transact(Durability::Deferred, |store| {
+            let next = retention::purge(store, &mut instances_from, now);
+            Ok(next.min(keys::purge(store, &mut keys_from, now)))
+        })?;
+        (self.instances_purged, self.keys_purged) = (instances_from, keys_from);
+        // A transaction of its own, so that trouble with responses doesn't keep instances from being purged.
+        let next = instances.min(worker.transact(Durability::Deferred, |store| Ok(delivery::expire(store)))?);
+        due.retention.take();
+        // Rows that expire within a second of each other go together.
+        due.add(Work::Retention(if next <= now { next } else { next.max(now + SECOND) }));
+        Ok(())
+    }
+}
