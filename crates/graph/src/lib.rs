@@ -13,7 +13,7 @@ mod status;
 mod syntax;
 
 pub use columns::NodeColumns;
-pub use config::is_identifier;
+pub use config::{NODE_TYPES, is_identifier};
 pub use error::GraphError;
 pub use explain::{Explainable, classify, explain};
 pub use graph::Graph;

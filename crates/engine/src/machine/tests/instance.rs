@@ -6,6 +6,7 @@ use outlast_graph::{Graph, NodeId};
 use serde_json::Value as Json;
 
 use super::audit::{Strict, audit};
+use super::corpus::Case;
 use super::graphs::SECOND;
 use crate::*;
 
@@ -30,6 +31,8 @@ pub struct Instance {
     pub abandoned: Vec<String>,
     pub ending: Option<Ending>,
     pub events: usize,
+    /// If set, gains the instance as it is before each event.
+    pub cases: Option<Vec<Case>>,
     issued: BTreeSet<TaskId>,
 }
 
@@ -70,6 +73,7 @@ impl Instance {
             abandoned,
             ending,
             events,
+            cases: None,
             issued,
         }
     }
@@ -89,6 +93,10 @@ impl Instance {
     }
 
     pub fn apply(&mut self, event: Event) -> Vec<Command> {
+        if let Some(mut cases) = self.cases.take() {
+            cases.push(Case::of(self, &event));
+            self.cases = Some(cases);
+        }
         let mut state = std::mem::take(&mut self.state);
         let commands =
             self.machine().apply(&mut state, Event::decode(&event.encode()).unwrap(), self.now).unwrap();

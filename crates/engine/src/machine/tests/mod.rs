@@ -3,6 +3,7 @@
 mod audit;
 mod bounds;
 mod control;
+mod corpus;
 mod damage;
 mod driver;
 mod failures;
