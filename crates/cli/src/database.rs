@@ -6,13 +6,13 @@ use serde::de::DeserializeOwned;
 
 use crate::args::{List, Submit};
 use crate::error::{Error, Result};
-use crate::instance::{Instance, Stored};
+use crate::instance::{Instance, QueryAnswer};
 
 pub type Parameters<'a> = &'a [&'a (dyn ToSql + Sync)];
 
 /// The form in which inputs and results come.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Values {
+pub enum ValueForm {
     /// Whole, as JSON.
     Exact,
     /// As indented and clipped text, and with only the recent history.
@@ -54,10 +54,10 @@ impl Database {
         )
     }
 
-    pub fn instance(&mut self, id: &str, values: Values) -> Result<Instance> {
+    pub fn instance(&mut self, id: &str, values: ValueForm) -> Result<Instance> {
         let text =
-            self.text(include_str!("queries/instance.sql"), &[&id, &(values == Values::ForDisplay)])?;
-        Instance::new(serde_json::from_str::<Stored>(&text.ok_or_else(|| Error::NotFound(id.into()))?)?)
+            self.text(include_str!("queries/instance.sql"), &[&id, &(values == ValueForm::ForDisplay)])?;
+        Instance::new(serde_json::from_str::<QueryAnswer>(&text.ok_or_else(|| Error::NotFound(id.into()))?)?)
     }
 
     /// Returns the instance's id.

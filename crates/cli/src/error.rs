@@ -48,7 +48,7 @@ pub enum Error {
 
 /// An error in PostgreSQL's parts.
 #[derive(Serialize)]
-pub struct Report<'a> {
+pub struct ErrorParts<'a> {
     pub message: String,
     pub sqlstate: Option<&'a str>,
     pub detail: Option<&'a str>,
@@ -68,7 +68,7 @@ impl Error {
         }
     }
 
-    pub fn report(&self) -> Report<'_> {
+    pub fn parts(&self) -> ErrorParts<'_> {
         let server = match self {
             Self::Sql(cause) | Self::Connect { cause, .. } => cause.as_db_error(),
             _ => None,
@@ -76,7 +76,7 @@ impl Error {
         let setup = [SqlState::INVALID_SCHEMA_NAME, SqlState::INSUFFICIENT_PRIVILEGE];
         let own_hint = match self {
             Self::Listen { .. } => Some("Choose another port with --listen."),
-            Self::Connect { cause, .. } if crate::connect::lacks_password(cause) => {
+            Self::Connect { cause, .. } if lacks_password(cause) => {
                 Some("Set PGPASSWORD, or add a line host:port:database:user:password to ~/.pgpass.")
             }
             Self::Connect { cause, .. } if cause.code() == Some(&SqlState::INVALID_PASSWORD) => Some(
@@ -85,13 +85,18 @@ impl Error {
             _ if server.is_some_and(|error| setup.contains(error.code())) => Some("Run outlast doctor."),
             _ => None,
         };
-        Report {
+        ErrorParts {
             message: self.to_string(),
             sqlstate: server.map(|error| error.code().code()),
             detail: server.and_then(DbError::detail),
             hint: server.and_then(DbError::hint).or(own_hint),
         }
     }
+}
+
+/// The driver has no type for this error.
+pub fn lacks_password(error: &postgres::Error) -> bool {
+    error.source().is_some_and(|cause| cause.to_string() == "password missing")
 }
 
 fn explain(error: &postgres::Error) -> String {

@@ -4,32 +4,33 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::error::{Exit, Result};
-use crate::outline::{self, Node, Step};
+use crate::outline::{self, Node, Step, WaitingRow};
 
 /// What `queries/instance.sql` gives. Users' JSON stays unparsed, so it may be of any depth.
 #[derive(Deserialize)]
-pub struct Stored {
+pub struct QueryAnswer {
     instance: Box<RawValue>,
     nodes: Option<Vec<Node>>,
     history: Box<RawValue>,
-    waiting: Vec<Wait>,
-    progress: Vec<Progress>,
+    waiting: Vec<WaitingRow>,
+    progress: Vec<FanOutProgress>,
 }
 
 #[derive(Serialize)]
 pub struct Instance {
     #[serde(skip)]
-    pub run: Run,
-    /// The whole row of `df.runs`.
+    pub row: InstanceRow,
+    /// The whole row, of which `row` has the columns that the commands read.
     instance: Box<RawValue>,
     pub steps: Vec<Step>,
-    pub waiting: Vec<Wait>,
-    pub progress: Vec<Progress>,
+    pub waiting: Vec<WaitingRow>,
+    pub progress: Vec<FanOutProgress>,
     history: Box<RawValue>,
 }
 
+/// A row of `df.runs`.
 #[derive(Deserialize)]
-pub struct Run {
+pub struct InstanceRow {
     pub id: String,
     pub label: Option<String>,
     pub workflow: Option<String>,
@@ -46,30 +47,20 @@ pub struct Run {
     pub seconds: Option<f64>,
     pub input: Option<Box<RawValue>>,
     pub result: Option<Box<RawValue>>,
-    pub error: Option<Failure>,
+    pub error: Option<InstanceError>,
     /// Why it failed or was cancelled.
     pub output: Option<String>,
 }
 
 #[derive(Deserialize)]
-pub struct Failure {
+pub struct InstanceError {
     pub sqlstate: Option<String>,
     pub detail: Option<String>,
     pub hint: Option<String>,
 }
 
 #[derive(Deserialize, Serialize)]
-pub struct Wait {
-    /// None if the instance waits as a whole.
-    pub node_id: Option<String>,
-    pub waiting_for: String,
-    pub detail: Option<String>,
-    pub since: String,
-    pub until: Option<String>,
-}
-
-#[derive(Deserialize, Serialize)]
-pub struct Progress {
+pub struct FanOutProgress {
     pub node_id: String,
     pub total: u64,
     pub done: u64,
@@ -77,16 +68,16 @@ pub struct Progress {
 }
 
 impl Instance {
-    pub fn new(stored: Stored) -> Result<Self> {
-        let Stored { instance, nodes, history, waiting, progress } = stored;
-        let run: Run = serde_json::from_str(instance.get())?;
-        let steps = outline::steps(nodes.unwrap_or_default(), &waiting, run.ended_at.is_some());
-        Ok(Self { run, instance, steps, waiting, progress, history })
+    pub fn new(answer: QueryAnswer) -> Result<Self> {
+        let QueryAnswer { instance, nodes, history, waiting, progress } = answer;
+        let row: InstanceRow = serde_json::from_str(instance.get())?;
+        let steps = outline::steps(nodes.unwrap_or_default(), &waiting, row.ended_at.is_some());
+        Ok(Self { row, instance, steps, waiting, progress, history })
     }
 
     /// None until it has ended. A cancelled instance has that status already while its undos run.
     pub fn exit(&self) -> Option<Exit> {
-        self.run.ended_at.as_ref().map(|_| match self.run.status.as_str() {
+        self.row.ended_at.as_ref().map(|_| match self.row.status.as_str() {
             "completed" => Exit::Success,
             "cancelled" => Exit::Cancelled,
             _ => Exit::Failed,

@@ -5,7 +5,6 @@ use std::collections::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::instance::Wait;
 use crate::terminal::duration;
 
 /// A row of `df.instance_nodes`, with its latest attempt.
@@ -27,6 +26,17 @@ pub struct Node {
     right: Option<String>,
 }
 
+/// A row of `df.waiting`.
+#[derive(Deserialize, Serialize)]
+pub struct WaitingRow {
+    /// None if the instance waits as a whole.
+    pub node_id: Option<String>,
+    pub waiting_for: String,
+    pub detail: Option<String>,
+    pub since: String,
+    pub until: Option<String>,
+}
+
 #[derive(Serialize)]
 pub struct Step {
     #[serde(flatten)]
@@ -39,7 +49,7 @@ pub struct Step {
 }
 
 #[derive(Clone, Default)]
-struct Place {
+struct TreePosition {
     parent: Option<String>,
     depth: usize,
     role: Option<&'static str>,
@@ -48,20 +58,23 @@ struct Place {
 }
 
 /// Both lists have each parent before its children, as the order of node ids does.
-pub fn steps(nodes: Vec<Node>, waits: &[Wait], has_ended: bool) -> Vec<Step> {
-    let is_working = |wait: &&Wait| matches!(wait.waiting_for.as_str(), "sql" | "http" | "child");
+pub fn steps(nodes: Vec<Node>, waits: &[WaitingRow], has_ended: bool) -> Vec<Step> {
+    let is_working = |wait: &&WaitingRow| matches!(wait.waiting_for.as_str(), "sql" | "http" | "child");
     let waiting: HashSet<_> =
         waits.iter().filter(|wait| !is_working(wait)).flat_map(|wait| &wait.node_id).collect();
-    let (mut places, mut steps) = (HashMap::<String, Place>::new(), Vec::new());
+    let (mut places, mut steps) = (HashMap::<String, TreePosition>::new(), Vec::new());
     for mut node in nodes {
         let place = places.remove(&node.id).unwrap_or_default();
         let config = node.query.as_deref().filter(|_| node.kind != "SQL");
         let config: Value = config.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
         let chain = ["THEN", "JOIN"].into_iter().find(|kind| *kind == node.kind);
         let merges = chain.is_some() && chain == place.chain && node.name.is_none();
-        let own = Place { parent: Some(node.id.clone()), depth: place.depth + 1, role: None, chain };
+        let own = TreePosition { parent: Some(node.id.clone()), depth: place.depth + 1, role: None, chain };
         for (child, role) in children(&node, &config) {
-            places.insert(child.to_owned(), Place { role, ..if merges { &place } else { &own }.clone() });
+            places.insert(
+                child.to_owned(),
+                TreePosition { role, ..if merges { &place } else { &own }.clone() },
+            );
         }
         if node.status == "running" && has_ended {
             node.status = "interrupted".into();

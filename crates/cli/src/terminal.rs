@@ -47,7 +47,7 @@ pub fn print_json(value: &impl Serialize) -> Result<()> {
 }
 
 pub fn report(error: &Error, as_json: bool) {
-    let report = error.report();
+    let report = error.parts();
     if as_json {
         return eprintln!("{}", escape(&serde_json::json!({ "error": report }).to_string()));
     }
@@ -59,7 +59,7 @@ pub fn report(error: &Error, as_json: bool) {
     }
 }
 
-fn look(status: &str) -> (&'static str, Style) {
+fn symbol_and_style(status: &str) -> (&'static str, Style) {
     match status {
         "completed" | "ok" => ("✓", Style::new().green()),
         "failed" | "error" => ("✗", Style::new().red()),
@@ -72,12 +72,12 @@ fn look(status: &str) -> (&'static str, Style) {
 }
 
 pub fn mark(status: &str) -> StyledObject<&'static str> {
-    let (mark, style) = look(status);
+    let (mark, style) = symbol_and_style(status);
     style.apply_to(mark)
 }
 
 pub fn status(status: &str) -> String {
-    look(status).1.apply_to(clean(status)).to_string()
+    symbol_and_style(status).1.apply_to(clean(status)).to_string()
 }
 
 pub fn duration(seconds: f64) -> String {

@@ -1,46 +1,53 @@
 //! Text as editors and shells save it.
 
-/// Without a byte-order mark, with UTF-16 turned into UTF-8, and with `\n` ending each line. Other bytes are kept.
-pub fn normalize(bytes: &[u8]) -> Vec<u8> {
-    let decoded = match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        _ => None,
-    };
-    let bytes = decoded.as_ref().map_or(bytes, String::as_bytes);
-    let mut rest = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).iter().copied().peekable();
-    let mut normal = Vec::with_capacity(bytes.len());
-    while let Some(byte) = rest.next() {
-        if byte == b'\r' {
-            rest.next_if_eq(&b'\n');
-        }
-        normal.push(if byte == b'\r' { b'\n' } else { byte });
-    }
-    normal
+use std::borrow::Cow;
+
+/// Reads UTF-8, or UTF-16 after a byte-order mark. Bytes that are neither become U+FFFD, and set the flag.
+pub fn decode(bytes: &[u8]) -> (Cow<'_, str>, bool) {
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    (text, is_malformed)
 }
 
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Option<String> {
-    let (pairs, []) = bytes.as_chunks() else { return None };
-    char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<_, _>>().ok()
+/// A line of a settings file.
+pub struct Line {
+    pub number: usize,
+    pub text: String,
+    /// It held bytes that are not text. That does no harm in a comment, or in a line for another server.
+    pub is_malformed: bool,
+}
+
+pub fn lines(bytes: &[u8]) -> Vec<Line> {
+    let (text, is_malformed) = decode(bytes);
+    let line = |(text, number): (&str, usize)| Line {
+        number,
+        text: text.to_owned(),
+        is_malformed: is_malformed && text.contains(char::REPLACEMENT_CHARACTER),
+    };
+    text.lines().flat_map(|line| line.split('\r')).zip(1..).map(line).collect()
 }
 
 #[cfg(test)]
 mod tests {
-    use super::normalize;
+    use super::lines;
 
     #[test]
     fn marks_encodings_and_line_endings_make_no_difference() {
         let units = || "\u{feff}é\r\n😀\r\n".encode_utf16();
         for saved in [
             "é\n😀\n".into(),
-            "\u{feff}é\r\n😀\r".into(),
+            "\u{feff}é\r😀".into(),
             units().flat_map(u16::to_le_bytes).collect(),
             units().flat_map(u16::to_be_bytes).collect::<Vec<u8>>(),
         ] {
-            assert_eq!(normalize(&saved), "é\n😀\n".as_bytes());
+            assert_eq!(lines(&saved).into_iter().map(|line| line.text).collect::<Vec<_>>(), ["é", "😀"]);
         }
-        for broken in [&b"caf\xe9"[..], b"\xff\xfea", b"\xff\xfe\x00\xd8"] {
-            assert_eq!(normalize(broken), broken);
-        }
+    }
+
+    #[test]
+    fn only_a_line_that_is_not_text_is_malformed() {
+        let flags = |bytes| lines(bytes).iter().map(|line| line.is_malformed).collect::<Vec<_>>();
+        assert_eq!(flags(b"tea\ncaf\xe9\n"), [false, true]);
+        assert_eq!(flags(b"\xff\xfe\x00\xd8"), [true]);
+        assert_eq!(flags("\u{fffd}".as_bytes()), [false]);
     }
 }

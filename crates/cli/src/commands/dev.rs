@@ -9,7 +9,7 @@ use crate::error::{Error, Exit, Result};
 use crate::terminal::{print, print_json};
 use crate::ui::Dashboard;
 
-/// Ends only by a signal. The server's janitor then stops it and deletes its files.
+/// Ends only by a signal. The process that watches over the server then stops it and deletes its files.
 pub fn run(options: &Dev, json: bool) -> Result<Exit> {
     let server = start(options)?;
     let url = server.url("postgres");

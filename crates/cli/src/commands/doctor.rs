@@ -46,6 +46,10 @@ fn examine(database: &mut Database) -> Result<Vec<Finding>> {
         return Ok(findings);
     }
     findings.extend(database.rows("SELECT * FROM outlast.health()", &[])?);
+    // Until the library and the schema are of one version, nothing runs, and only `health()` is sure to work.
+    if findings.iter().any(|finding| finding.name == "version" && is_error(finding)) {
+        return Ok(findings);
+    }
     let minutes: Vec<Minute> = database.rows("SELECT backlog FROM df.activity('1 minute', 6)", &[])?;
     findings.push(trend(&minutes.iter().map(|minute| minute.backlog).collect::<Vec<_>>()));
     Ok(findings)

@@ -74,11 +74,11 @@ fn json_argument(argument: &str) -> Result<String> {
     }
     let mut bytes = Vec::new();
     io::stdin().read_to_end(&mut bytes)?;
-    match String::from_utf8(text::normalize(&bytes)) {
-        Ok(json) if json.trim().is_empty() => {
+    match text::decode(&bytes) {
+        (json, false) if json.trim().is_empty() => {
             Err(Error::Usage("standard input is empty: expected JSON".into()))
         }
-        Ok(json) if !json.contains('\0') => Ok(json),
+        (json, false) if !json.contains('\0') => Ok(json.into_owned()),
         _ => Err(Error::Usage("standard input is not UTF-8, nor UTF-16 with a byte-order mark".into())),
     }
 }

@@ -2,19 +2,19 @@
 
 use console::style;
 
-use crate::database::{Database, Values};
+use crate::database::{Database, ValueForm};
 use crate::error::{Exit, Result};
-use crate::instance::{Instance, Wait};
-use crate::outline::Step;
+use crate::instance::Instance;
+use crate::outline::{Step, WaitingRow};
 use crate::terminal::{self, brief, clean, duration, mark, print, print_json};
 
 pub fn run(database: &mut Database, id: &str, json: bool) -> Result<Exit> {
-    print_instance(&database.instance(id, values(json))?, json)?;
+    print_instance(&database.instance(id, value_form(json))?, json)?;
     Ok(Exit::Success)
 }
 
-pub fn values(json: bool) -> Values {
-    if json { Values::Exact } else { Values::ForDisplay }
+pub fn value_form(json: bool) -> ValueForm {
+    if json { ValueForm::Exact } else { ValueForm::ForDisplay }
 }
 
 pub fn print_instance(instance: &Instance, json: bool) -> Result<()> {
@@ -24,29 +24,29 @@ pub fn print_instance(instance: &Instance, json: bool) -> Result<()> {
     print([vec![title(instance)], facts(instance), vec![String::new()], tree(instance)].concat().join("\n"))
 }
 
-pub fn title(Instance { run, .. }: &Instance) -> String {
-    let flags = [(run.paused, ", paused"), (run.undoing, ", undoing"), (run.failed_undo, ", an undo failed")];
+pub fn title(Instance { row, .. }: &Instance) -> String {
+    let flags = [(row.paused, ", paused"), (row.undoing, ", undoing"), (row.failed_undo, ", an undo failed")];
     let flags: String = flags.into_iter().filter_map(|(is_set, text)| is_set.then_some(text)).collect();
     let name =
-        run.label.as_ref().or(run.workflow.as_ref()).map(|name| brief(name, 60) + "  ").unwrap_or_default();
-    format!("{}  {name}{}{flags}", style(clean(&run.id)).bold(), terminal::status(&run.status))
+        row.label.as_ref().or(row.workflow.as_ref()).map(|name| brief(name, 60) + "  ").unwrap_or_default();
+    format!("{}  {name}{}{flags}", style(clean(&row.id)).bold(), terminal::status(&row.status))
 }
 
-fn facts(Instance { run, waiting, .. }: &Instance) -> Vec<String> {
+fn facts(Instance { row, waiting, .. }: &Instance) -> Vec<String> {
     let value = |json: &serde_json::value::RawValue| {
         brief(&serde_json::from_str::<String>(json.get()).unwrap_or_default(), 200)
     };
-    let error = run.error.as_ref();
+    let error = row.error.as_ref();
     let facts = [
-        ("key", run.key.as_deref().map(clean)),
-        ("queue", run.queue.as_deref().map(clean)),
-        ("parent", run.parent_id.as_deref().map(clean)),
-        ("created", Some(format!("{} by {}", terminal::time(&run.created_at), clean(&run.submitted_by)))),
-        (if run.ended_at.is_some() { "took" } else { "running" }, run.seconds.map(duration)),
+        ("key", row.key.as_deref().map(clean)),
+        ("queue", row.queue.as_deref().map(clean)),
+        ("parent", row.parent_id.as_deref().map(clean)),
+        ("created", Some(format!("{} by {}", terminal::time(&row.created_at), clean(&row.submitted_by)))),
+        (if row.ended_at.is_some() { "took" } else { "running" }, row.seconds.map(duration)),
         ("waiting", waiting.iter().find(|wait| wait.node_id.is_none()).map(describe_wait)),
-        ("input", run.input.as_deref().map(value)),
-        ("result", run.result.as_deref().map(value)),
-        (if error.is_some() { "error" } else { "reason" }, run.output.as_deref().map(clean)),
+        ("input", row.input.as_deref().map(value)),
+        ("result", row.result.as_deref().map(value)),
+        (if error.is_some() { "error" } else { "reason" }, row.output.as_deref().map(clean)),
         ("sqlstate", error.and_then(|error| error.sqlstate.as_deref()).map(clean)),
         ("detail", error.and_then(|error| error.detail.as_deref()).map(clean)),
         ("hint", error.and_then(|error| error.hint.as_deref()).map(clean)),
@@ -55,7 +55,7 @@ fn facts(Instance { run, waiting, .. }: &Instance) -> Vec<String> {
     terminal::table(&rows.collect::<Vec<_>>())
 }
 
-fn describe_wait(wait: &Wait) -> String {
+fn describe_wait(wait: &WaitingRow) -> String {
     let until =
         wait.until.as_ref().map(|until| format!(", until {}", terminal::time(until))).unwrap_or_default();
     let detail =

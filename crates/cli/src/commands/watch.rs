@@ -8,9 +8,9 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use serde_json::json;
 
 use super::show;
-use crate::database::{Database, Values};
+use crate::database::{Database, ValueForm};
 use crate::error::{Exit, Result};
-use crate::instance::{Instance, Progress};
+use crate::instance::{FanOutProgress, Instance};
 use crate::terminal::{print, print_json};
 
 const REFRESH: Duration = Duration::from_millis(250);
@@ -23,11 +23,14 @@ pub fn run(database: &mut Database, id: &str, timeout: Option<Duration>, json: b
     };
     loop {
         let asked = Instant::now();
-        let instance = database.instance(id, Values::ForDisplay)?;
+        let instance = database.instance(id, ValueForm::ForDisplay)?;
         let left = timeout.map_or(Duration::MAX, |timeout| timeout.saturating_sub(began.elapsed()));
         if let Some(exit) = instance.exit().or(left.is_zero().then_some(Exit::TimedOut)) {
             drop(screen);
-            show::print_instance(&if json { database.instance(id, Values::Exact)? } else { instance }, json)?;
+            show::print_instance(
+                &if json { database.instance(id, ValueForm::Exact)? } else { instance },
+                json,
+            )?;
             return Ok(exit);
         }
         screen.draw(&instance)?;
@@ -48,9 +51,9 @@ impl Screen {
         match self {
             Self::Live(bar) => redraw(bar, instance),
             Self::Log { json, last } => {
-                let Instance { run, waiting, progress, .. } = instance;
+                let Instance { row, waiting, progress, .. } = instance;
                 let state = json!({
-                    "instance": { "id": run.id, "status": run.status }, "waiting": waiting, "progress": progress,
+                    "instance": { "id": row.id, "status": row.status }, "waiting": waiting, "progress": progress,
                 });
                 let now = state.to_string();
                 if *last != now {
@@ -65,7 +68,7 @@ impl Screen {
 
 /// All running fan-outs together: done, total and failed.
 fn items(instance: &Instance) -> [u64; 3] {
-    let sum = |count: fn(&Progress) -> u64| instance.progress.iter().map(count).sum();
+    let sum = |count: fn(&FanOutProgress) -> u64| instance.progress.iter().map(count).sum();
     [sum(|items| items.done), sum(|items| items.total), sum(|items| items.failed)]
 }
 

@@ -18,10 +18,10 @@ use self::settings::Settings;
 use self::tls::Tls;
 use crate::args::Connection;
 use crate::database::Database;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, lacks_password};
 
 /// The settings that are handled here. The driver takes the rest, and refuses any that it doesn't know.
-const OURS: [&str; 9] =
+const HANDLED_HERE: [&str; 9] =
     ["host", "hostaddr", "port", "passfile", "sslmode", "sslrootcert", "sslcrl", "sslcert", "sslkey"];
 
 /// Where distributions put the socket, then where PostgreSQL does.
@@ -91,7 +91,7 @@ impl Connector {
             let list = self.settings.get(key)?;
             list.split(',').nth(if list.contains(',') { index } else { 0 }).filter(|item| !item.is_empty())
         };
-        let parsed = self.settings.to_text(&OURS).parse::<Config>();
+        let parsed = self.settings.to_text(&HANDLED_HERE).parse::<Config>();
         let mut config = parsed.map_err(|error| invalid(&error.source().unwrap_or(&error)))?;
         let port = item("port").unwrap_or("5432");
         let port = port.parse().map_err(|_| invalid(&format!("\"{port}\" is not a port")))?;
@@ -101,6 +101,12 @@ impl Connector {
         config.host(host).port(port);
         if let Some(address) = item("hostaddr") {
             config.hostaddr(address.parse().map_err(|_| invalid(&"hostaddr"))?);
+        }
+        // Any bytes may be a password, and this is the one place that can give those that are not UTF-8.
+        if let Some(password) = std::env::var_os("PGPASSWORD").filter(|password| !password.is_empty())
+            && config.get_password().is_none()
+        {
+            config.password(password.as_encoded_bytes());
         }
         if config.get_password().is_none() {
             let name = if SOCKET_DIRS.contains(&host) { "localhost" } else { host };
@@ -112,11 +118,6 @@ impl Connector {
         }
         Ok((config, host, port))
     }
-}
-
-/// The driver has no type for this error.
-pub fn lacks_password(error: &postgres::Error) -> bool {
-    error.source().is_some_and(|cause| cause.to_string() == "password missing")
 }
 
 /// A failed handshake, or a refusal by `pg_hba.conf`.

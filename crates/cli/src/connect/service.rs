@@ -16,18 +16,18 @@ pub fn look_up(path: &Path, name: &str) -> Result<Pairs> {
 
 /// Skipping a line that makes no sense could lead to another server. It may hold a password, so only its number is told.
 fn section(bytes: &[u8], name: &str) -> Result<Pairs, String> {
-    let (text, heading) = (text::normalize(bytes), format!("[{name}]"));
-    let lines = text.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii).zip(1..);
-    let mut lines = lines.filter(|(line, _)| !matches!(line, [] | [b'#' | b';', ..]));
-    if !lines.any(|(line, _)| line.starts_with(heading.as_bytes())) {
+    let (lines, heading) = (text::lines(bytes), format!("[{name}]"));
+    let lines = lines.iter().map(|line| (line.text.trim_ascii(), line));
+    let mut lines = lines.filter(|(text, _)| !text.is_empty() && !text.starts_with(['#', ';']));
+    if !lines.any(|(text, _)| text.starts_with(&heading)) {
         return Err(format!("there is no line {heading}"));
     }
-    let pair = |(line, number): (&[u8], usize)| -> Result<_, String> {
-        let line = str::from_utf8(line).map_err(|_| format!("line {number} is not UTF-8"))?;
-        let (key, value) = line.split_once('=').ok_or_else(|| format!("line {number} is not key=value"))?;
-        Ok((key.trim().to_owned(), value.trim().to_owned()))
+    let pair = |(text, line): (&str, &text::Line)| match text.split_once('=') {
+        _ if line.is_malformed => Err(format!("line {} is not UTF-8", line.number)),
+        Some((key, value)) => Ok((key.trim().to_owned(), value.trim().to_owned())),
+        None => Err(format!("line {} is not key=value", line.number)),
     };
-    lines.take_while(|(line, _)| !line.starts_with(b"[")).map(pair).collect()
+    lines.take_while(|(text, _)| !text.starts_with('[')).map(pair).collect()
 }
 
 #[cfg(test)]

@@ -10,13 +10,12 @@ use super::service;
 use crate::args::Connection;
 use crate::error::{Error, Result};
 
-const VARIABLES: [(&str, &str); 18] = [
+const VARIABLES: [(&str, &str); 17] = [
     ("host", "PGHOST"),
     ("hostaddr", "PGHOSTADDR"),
     ("port", "PGPORT"),
     ("dbname", "PGDATABASE"),
     ("user", "PGUSER"),
-    ("password", "PGPASSWORD"),
     ("passfile", "PGPASSFILE"),
     ("options", "PGOPTIONS"),
     ("application_name", "PGAPPNAME"),

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde_json::Value;
 
 use crate::args::List;
-use crate::database::{Database, Values};
+use crate::database::{Database, ValueForm};
 use crate::error::{Error, Result};
 
 /// A page of 50, and one more to tell whether another follows.
@@ -39,7 +39,7 @@ pub fn read(database: &mut Database, name: &str, form: &Form) -> Result<Option<S
             let list = List { phrase, parent, status, before, limit: PAGE_ROWS };
             Value::Array(database.search(&list)?).to_string()
         }
-        "instance" => serde_json::to_string(&database.instance(form.required("id")?, Values::ForDisplay)?)?,
+        "instance" => serde_json::to_string(&database.instance(form.required("id")?, ValueForm::ForDisplay)?)?,
         "deliveries" => {
             database.rows_as_json(include_str!("../queries/deliveries.sql"), &[&status, &before, &PAGE_ROWS])?
         }

@@ -25,7 +25,7 @@ pub fn random_token() -> Result<String> {
 }
 
 /// A loopback Host defeats DNS rebinding. Its port may be any, for the sake of SSH tunnels.
-pub fn is_own(headers: &HeaderMap) -> bool {
+pub fn has_own_host_and_origin(headers: &HeaderMap) -> bool {
     let Some(host) = headers.get(HOST).and_then(|host| host.to_str().ok()) else { return false };
     let name =
         host.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok()).map_or(host, |(name, _)| name);

@@ -78,7 +78,7 @@ async fn answer(State(shared): State<Arc<Shared>>, request: Request) -> Response
 
 async fn route(shared: Arc<Shared>, request: Request) -> Response {
     let (head, body) = request.into_parts();
-    if !guard::is_own(&head.headers) {
+    if !guard::has_own_host_and_origin(&head.headers) {
         return refusal(StatusCode::FORBIDDEN, "the Host or Origin is not this dashboard's");
     }
     // The page itself holds no data, and must load before it can read the token.
@@ -123,5 +123,5 @@ fn failure(error: Error) -> Response {
         Exit::NotFound => StatusCode::NOT_FOUND,
         _ => StatusCode::BAD_REQUEST,
     };
-    (status, [(CONTENT_TYPE, JSON)], json!(error.report()).to_string()).into_response()
+    (status, [(CONTENT_TYPE, JSON)], json!(error.parts()).to_string()).into_response()
 }

@@ -1,4 +1,6 @@
+use std::ffi::OsStr;
 use std::fs;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 
 use outlast_testkit::http::Authority;
@@ -22,6 +24,16 @@ fn it_connects_as_psql_does() {
     has(&list(3, &url), "mode should be 0600");
     fs::set_permissions(home.path().join(".pgpass"), PermissionsExt::from_mode(0o600)).unwrap();
     list(0, &url);
+    let latin1 = b"*:*:*:*:caf\xe9\n";
+    cluster.connect().execute("CREATE DATABASE raw ENCODING 'SQL_ASCII' LOCALE 'C' TEMPLATE template0");
+    let create =
+        r"DO $$BEGIN EXECUTE format('CREATE ROLE old SUPERUSER LOGIN PASSWORD %L', E'caf\xe9'); END$$";
+    cluster.connect_to("raw").execute(create);
+    files::replace(&home.path().join("old"), latin1, 0o600).unwrap();
+    let old = format!("{url}?user=old&passfile={}", home.path().join("old").display());
+    has(&list(3, &old), "line 1 of");
+    exits(0, isolated(BINARY).env("PGPASSWORD", OsStr::from_bytes(b"caf\xe9")).args(["list", "-d", &old]));
+
     let socket =
         format!("\u{feff}[shop]\r\nhost={}\nport={port}\nuser=postgres\n", cluster.server().dir().display());
     fs::write(home.path().join(".pg_service.conf"), socket).unwrap();
