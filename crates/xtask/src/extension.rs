@@ -7,6 +7,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use outlast_cluster::{Installation, Profile, Stage, cache_dir, files};
 
+use crate::scripts;
 use crate::servers::{self, MAJORS};
 use crate::shell::{self, run, say};
 
@@ -94,13 +95,8 @@ pub fn stage_built(server: &Installation, profile: Profile) -> Result<Installati
 /// Returns their paths, the library's first.
 pub fn install(library: &Path, server: &Installation, root: &Path) -> Result<Vec<PathBuf>> {
     let share = under(root, &server.extension_dir());
-    let mut wanted = vec![
-        (under(root, &server.pkglibdir).join("pg_outlast.so"), read(library)?, 0o755),
-        (share.join(format!("pg_outlast--{VERSION}.sql")), install_script()?, 0o644),
-    ];
-    for script in scripts_in("sql/upgrade")? {
-        wanted.push((share.join(script.file_name().unwrap_or_default()), read(&script)?, 0o644));
-    }
+    let mut wanted = vec![(under(root, &server.pkglibdir).join("pg_outlast.so"), read(library)?, 0o755)];
+    wanted.extend(scripts::all()?.into_iter().map(|script| (share.join(script.name), script.text, 0o644)));
     // The control file makes the extension visible, so it comes last.
     wanted.push((share.join("pg_outlast.control"), read(Path::new("pg_outlast.control"))?, 0o644));
 
@@ -127,26 +123,6 @@ pub fn installed_files(server: &Installation, root: &Path) -> Vec<PathBuf> {
         .filter(|entry| entry.file_name().to_str().is_some_and(is_ours))
         .map(|entry| entry.path())
         .collect()
-}
-
-/// The files `sql/*.sql`, in name order.
-pub fn install_script() -> Result<Vec<u8>> {
-    let mut script = Vec::new();
-    for part in scripts_in("sql")? {
-        script.extend(read(&part)?);
-        script.push(b'\n');
-    }
-    Ok(script)
-}
-
-pub fn scripts_in(dir: &str) -> Result<Vec<PathBuf>> {
-    if !Path::new(dir).exists() {
-        return Ok(Vec::new());
-    }
-    let mut scripts = fs::read_dir(dir)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
-    scripts.retain(|path| path.extension().is_some_and(|extension| extension == "sql"));
-    scripts.sort();
-    Ok(scripts)
 }
 
 /// The absolute `path`, moved under `root` as DESTDIR does.

@@ -1,13 +1,12 @@
 //! Formatting, clippy, the dashboard's checks, and pgspot's search for privilege escalations in the SQL.
 
-use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result};
 use outlast_cluster::{Installation, files};
 
-use crate::extension;
 use crate::shell::{self, run, say};
+use crate::{extension, scripts};
 
 const PGSPOT: &str = "pgspot==0.9.4";
 
@@ -34,14 +33,10 @@ fn check_dashboard() -> Result<()> {
     npm(&["run", "--silent", "lint"])
 }
 
-fn check_sql() -> Result<()> {
-    let mut scripts = vec![(PathBuf::from("pg_outlast.sql"), extension::install_script()?)];
-    for path in extension::scripts_in("sql/upgrade")? {
-        scripts.push((path.file_name().unwrap_or_default().into(), extension::read(&path)?));
-    }
-    for (name, script) in scripts {
-        let path = shell::target_dir().join(name);
-        files::replace(&path, for_pgspot(str::from_utf8(&script)?).as_bytes(), 0o644)?;
+pub fn check_sql() -> Result<()> {
+    for script in scripts::all()? {
+        let path = shell::target_dir().join(script.name);
+        files::replace(&path, for_pgspot(str::from_utf8(&script.text)?).as_bytes(), 0o644)?;
         let report = run(Command::new(crate::python::environment(&[PGSPOT])?.join("pgspot")).arg(&path));
         report.with_context(|| format!("pgspot objects to {}", path.display()))?;
     }

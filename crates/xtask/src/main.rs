@@ -10,6 +10,7 @@ mod package;
 mod python;
 mod release;
 mod scratch;
+mod scripts;
 mod servers;
 mod shell;
 mod system;
@@ -57,6 +58,8 @@ enum Task {
     },
     /// Run rustfmt, clippy and pgspot
     Lint,
+    /// Run pgspot alone, on the install script and the upgrade scripts
+    LintSql,
     /// Build the extension into this checkout's private copy of PostgreSQL, where the tests find it
     Stage {
         /// Stage the shipped build: optimized, without fault points
@@ -99,6 +102,7 @@ fn perform(task: Task) -> Result<()> {
         Task::Chaos { arguments } => chaos::chaos(&arguments),
         Task::Bench { arguments } => bench::bench(&arguments),
         Task::Lint => lint::lint(&system::prepare(Purpose::Lint)?),
+        Task::LintSql => system::prepare(Purpose::Lint).and_then(|_| lint::check_sql()),
         Task::Stage { release, built } => {
             let profile = if release { Profile::Release } else { Profile::Debug };
             let stage = if built { extension::stage_built } else { extension::stage };

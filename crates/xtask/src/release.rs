@@ -8,21 +8,25 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 use outlast_cluster::{files, process};
 
-use crate::extension::{self, VERSION};
+use crate::extension::VERSION;
+use crate::scripts;
 use crate::shell::say;
 
 const RELEASED: &str = "sql/released";
 
 pub fn freeze() -> Result<()> {
     let dir = Path::new(RELEASED);
-    let script = dir.join(format!("pg_outlast--{VERSION}.sql"));
-    ensure!(!script.exists(), "{VERSION} is already released; raise the version first");
+    ensure!(
+        !dir.join(format!("pg_outlast--{VERSION}.sql")).exists(),
+        "{VERSION} is already released; raise the version first"
+    );
     files::create_dirs(dir)?;
-    files::replace(&script, &extension::install_script()?, 0o644)?;
-
-    let mut upgrades = extension::scripts_in("sql/upgrade")?;
-    upgrades.retain(|path| path.to_string_lossy().ends_with(&format!("--{VERSION}.sql")));
-    let sums = process::output(Command::new("sha256sum").arg(&script).args(upgrades))?;
+    let mut sum = Command::new("sha256sum");
+    for script in scripts::all()?.iter().filter(|script| script.name.ends_with(&format!("--{VERSION}.sql"))) {
+        files::replace(&dir.join(&script.name), &script.text, 0o644)?;
+        sum.arg(dir.join(&script.name));
+    }
+    let sums = process::output(&mut sum)?;
     // Appending leaves the sums of earlier releases as they were.
     File::options().create(true).append(true).open(dir.join("SHA256SUMS"))?.write_all(sums.as_bytes())?;
     say(format!("Recorded {VERSION}; commit {RELEASED}"));

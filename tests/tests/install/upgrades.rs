@@ -21,49 +21,54 @@ fn current_script() -> String {
     fs::read_to_string(stage().extension_dir().join(script_name(VERSION))).unwrap()
 }
 
-/// The versions that `cargo xtask freeze` has recorded in the checkout at `root`.
-fn released_versions(root: &Path) -> Vec<String> {
-    let names =
-        fs::read_dir(root.join("sql/released")).into_iter().flatten().map(|entry| entry.unwrap().file_name());
+/// The `VERSION` or `OLD--NEW` of each script that `cargo xtask freeze` has recorded in the checkout at `root`.
+fn released_scripts(root: &Path) -> Vec<String> {
+    let names = fs::read_dir(root.join("sql/released")).unwrap().map(|entry| entry.unwrap().file_name());
     names
         .filter_map(|name| Some(name.to_str()?.strip_prefix("pg_outlast--")?.strip_suffix(".sql")?.into()))
         .collect()
 }
 
-fn check_released_scripts(root: &Path, current: &str) -> Result<(), String> {
-    let released = root.join("sql/released");
-    if released.exists() {
-        let mut check = Command::new("sha256sum");
-        check.args(["--check", "--strict", "--quiet", "sql/released/SHA256SUMS"]).current_dir(root);
-        process::output(&mut check).map_err(|error| error.to_string())?;
-    }
-    match fs::read_to_string(released.join(script_name(VERSION))) {
-        Ok(frozen) if frozen != current => {
-            Err(format!("{VERSION} is released: raise the version to change sql/"))
+fn is_earlier_install_script(versions: &str) -> bool {
+    versions != VERSION && !versions.contains("--")
+}
+
+/// `built` is the directory of the scripts that the checkout's SQL makes now.
+fn check_released_scripts(root: &Path, built: &Path) -> Result<(), String> {
+    let mut check = Command::new("sha256sum");
+    check.args(["--check", "--strict", "--quiet", "sql/released/SHA256SUMS"]).current_dir(root);
+    process::output(&mut check).map_err(|error| error.to_string())?;
+    for versions in released_scripts(root).iter().filter(|versions| !is_earlier_install_script(versions)) {
+        let name = script_name(versions);
+        if fs::read(built.join(&name)).ok() != fs::read(root.join("sql/released").join(&name)).ok() {
+            return Err(format!("{name} is released: raise the version to change the SQL"));
         }
-        _ => Ok(()),
     }
+    Ok(())
 }
 
 #[test]
 fn released_scripts_are_unchanged() {
-    assert_eq!(check_released_scripts(&checkout_root().unwrap(), &current_script()), Ok(()));
+    assert_eq!(check_released_scripts(&checkout_root().unwrap(), &stage().extension_dir()), Ok(()));
 }
 
 #[test]
 fn a_change_to_a_released_script_is_noticed() {
-    let root = tempfile::tempdir().unwrap();
-    let (root, script) = (root.path(), format!("sql/released/{}", script_name(VERSION)));
-    fs::create_dir_all(root.join("sql/released")).unwrap();
-    fs::write(root.join(&script), "SELECT 1;").unwrap();
-    let sums = process::output(Command::new("sha256sum").arg(&script).current_dir(root)).unwrap();
-    fs::write(root.join("sql/released/SHA256SUMS"), sums).unwrap();
+    for name in [VERSION, "0.0.1--0.0.2"].map(script_name) {
+        let root = tempfile::tempdir().unwrap();
+        let (root, frozen) = (root.path(), format!("sql/released/{name}"));
+        fs::create_dir_all(root.join("sql/released")).unwrap();
+        fs::write(root.join(&frozen), "SELECT 1;").unwrap();
+        let sums = process::output(Command::new("sha256sum").arg(&frozen).current_dir(root)).unwrap();
+        fs::write(root.join("sql/released/SHA256SUMS"), sums).unwrap();
 
-    assert_eq!(released_versions(root), [VERSION]);
-    assert_eq!(check_released_scripts(root, "SELECT 1;"), Ok(()));
-    assert!(check_released_scripts(root, "SELECT 2;").unwrap_err().contains("raise the version"));
-    fs::write(root.join(&script), "SELECT 2;").unwrap();
-    assert!(check_released_scripts(root, "SELECT 2;").unwrap_err().contains("FAILED"));
+        fs::write(root.join(&name), "SELECT 1;").unwrap();
+        assert_eq!(check_released_scripts(root, root), Ok(()));
+        fs::write(root.join(&name), "SELECT 2;").unwrap();
+        assert!(check_released_scripts(root, root).unwrap_err().contains("raise the version"));
+        fs::write(root.join(&frozen), "SELECT 2;").unwrap();
+        assert!(check_released_scripts(root, root).unwrap_err().contains("FAILED"));
+    }
 }
 
 /// What pg_dump leaves out: membership, which tables are dumped, and our objects in `pg_catalog`.
@@ -141,7 +146,10 @@ fn schema_after_installing(cluster: &Cluster, version: &str) -> Vec<String> {
 fn an_upgraded_schema_equals_a_fresh_one() {
     let workshop = Workshop::new();
     let root = checkout_root().unwrap();
-    for version in released_versions(&root).iter().filter(|version| *version != VERSION) {
+    let mut releases = released_scripts(&root);
+    releases.retain(|versions| is_earlier_install_script(versions));
+    assert!(!releases.is_empty());
+    for version in &releases {
         let script = fs::read_to_string(root.join("sql/released").join(script_name(version))).unwrap();
         workshop.add_script(version, &script);
         let drift = workshop.drift_from(version);
@@ -153,11 +161,13 @@ fn an_upgraded_schema_equals_a_fresh_one() {
         + "ALTER FUNCTION df.seq(text, text) COST 12345;
            ALTER FUNCTION df.race(text, text) RENAME TO old_race;
            CREATE ROLE stray; GRANT CREATE ON SCHEMA net TO stray;
+           ALTER TABLE outlast.cursor REPLICA IDENTITY NOTHING;
+           SELECT pg_extension_config_dump('outlast.journal', 'WHERE false');
            COMMENT ON OPERATOR pg_catalog.~> (text, text) IS 'outdated';";
     workshop.add_script("0.0.1", &older);
     workshop.add_script(&format!("0.0.1--{VERSION}"), "");
     let drift = workshop.drift_from("0.0.1");
-    for leftover in ["COST 12345", "old_race", "TO stray", "outdated"] {
+    for leftover in ["COST 12345", "old_race", "TO stray", "IDENTITY NOTHING", "WHERE false", "outdated"] {
         assert!(drift.contains(leftover), "{leftover} went unnoticed in:\n{drift}");
     }
 
