@@ -1,4 +1,4 @@
-//! Formatting, clippy, the dashboard's checks, and pgspot's search for privilege escalations in the SQL.
+//! Formatting, layers, clippy, the dashboard's checks, and pgspot's search for privilege escalations in the SQL.
 
 use std::process::Command;
 
@@ -6,13 +6,15 @@ use anyhow::{Context, Result};
 use outlast_cluster::{Installation, files};
 
 use crate::shell::{self, run, say};
-use crate::{extension, scripts};
+use crate::{extension, layers, scripts};
 
 const PGSPOT: &str = "pgspot==0.9.4";
 
 pub fn lint(server: &Installation) -> Result<()> {
     say("Checking the format");
     run(shell::cargo("fmt").args(["--all", "--check"]))?;
+    say("Checking the layers");
+    layers::check()?;
     say("Running pgspot");
     check_sql()?;
     say("Checking the dashboard");

@@ -5,6 +5,7 @@ mod chaos;
 mod extension;
 mod install;
 mod install_check;
+mod layers;
 mod lint;
 mod package;
 mod python;
@@ -56,7 +57,7 @@ enum Task {
         #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
         arguments: Vec<String>,
     },
-    /// Run rustfmt, clippy and pgspot
+    /// Run rustfmt, clippy, pgspot and the check of layers
     Lint,
     /// Run pgspot alone, on the install script and the upgrade scripts
     LintSql,
