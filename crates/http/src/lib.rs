@@ -21,13 +21,11 @@ pub mod url;
 pub use body::Body;
 pub use client::{Client, Config, Finished, Token};
 pub use error::{Error, Invalid, Phases};
+pub use outlast_retry::Micros;
 pub use request::{
     Credentials, Headers, MAX_HEADER_BYTES, Request, check_headers, check_method, find_header,
 };
 pub use response::Response;
 pub use sys::raise_descriptor_limit;
-
-/// Microseconds: a duration, or an instant since the Unix epoch.
-pub type Micros = i64;
 
 pub const SECOND: Micros = 1_000_000;

@@ -1,13 +1,10 @@
 //! When to try again.
 
-use std::time::UNIX_EPOCH;
-
+use outlast_retry::{Backoff, MAX_RETRY_AFTER, parse_retry_after};
 use serde::{Deserialize, Serialize};
 
-use crate::{Micros, Response, SECOND};
+use crate::{Micros, Response};
 
-/// A server can't put a request, or an endpoint, off for longer than this at a time.
-pub const MAX_RETRY_AFTER: Micros = 24 * 3600 * SECOND;
 pub const MAX_ATTEMPTS: u32 = 100;
 
 /// Stored with its request, so fields may be added but never renamed.
@@ -28,32 +25,16 @@ impl Policy {
     }
 
     /// The wait after failed attempt number `attempt` (from 1), or `None` if that was the last.
-    /// `jitter`, from 0 to 1, adds up to half as much again, within `max_delay`.
+    /// `jitter` is from 0 to 1.
     pub fn wait(&self, attempt: u32, retry_after: Option<Micros>, jitter: f64) -> Option<Micros> {
-        if attempt >= self.max_attempts {
-            return None;
-        }
-        let grown = self.delay as f64 * self.backoff.powf(f64::from(attempt) - 1.0).min(f64::MAX);
-        // Capping before the jitter keeps requests spread out once they have all reached the cap.
-        let base = grown.min(self.max_delay as f64 / 1.5).max(self.delay as f64);
-        let wait = ((base * (1.0 + jitter / 2.0)) as Micros).min(self.max_delay);
-        Some(wait.max(retry_after.unwrap_or(0)))
+        let backoff = Backoff { delay: self.delay, factor: self.backoff, max_delay: self.max_delay };
+        (attempt < self.max_attempts).then(|| backoff.wait(attempt, jitter, retry_after))
     }
 }
 
-/// How long a failing response asks us to stay away.
+/// How long a failing response asks us to stay away. It may pause a whole endpoint, so no request's
+/// `max_delay` raises the limit.
 pub fn asked_by(response: &Response, now: Micros) -> Option<Micros> {
-    parse_retry_after(response.header("Retry-After").filter(|_| response.status >= 400)?, now)
-}
-
-/// Reads either form: seconds, or an HTTP date.
-pub fn parse_retry_after(value: &str, now: Micros) -> Option<Micros> {
-    let value = value.trim();
-    let wait = if !value.is_empty() && value.bytes().all(|byte| byte.is_ascii_digit()) {
-        value.parse().unwrap_or(Micros::MAX).saturating_mul(SECOND)
-    } else {
-        let date = httpdate::parse_http_date(value).ok()?.duration_since(UNIX_EPOCH).ok()?;
-        Micros::try_from(date.as_micros()).ok()?.saturating_sub(now)
-    };
-    Some(wait.clamp(0, MAX_RETRY_AFTER))
+    let header = response.header("Retry-After").filter(|_| response.status >= 400)?;
+    Some(parse_retry_after(header, now)?.min(MAX_RETRY_AFTER))
 }

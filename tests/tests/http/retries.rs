@@ -22,7 +22,7 @@ fn transient_failures_are_retried_with_back_off_under_one_key() {
     assert_eq!(
         db.lines(
             "SELECT attempt, status_code, content, error_msg IS NOT NULL,
-                    extract(epoch FROM retry_at - ended_at) / 2 ^ (attempt - 1) BETWEEN 0.0199 AND 0.0301,
+                    extract(epoch FROM retry_at - ended_at) / 2 ^ (attempt - 1) BETWEEN 0.0199 AND 0.0251,
                     started_at >= lag(retry_at) OVER (ORDER BY attempt)
              FROM net.http_attempts ORDER BY attempt"
         ),
@@ -70,6 +70,14 @@ fn retry_after_is_honoured_in_both_forms() {
         "1.0\n2.0",
     );
     assert_eq!(db.int("SELECT count(*) FROM net.http_attempts"), 2);
+}
+
+#[test]
+fn retry_after_puts_a_request_off_for_a_day_at_most() {
+    let (_cluster, db) = start();
+    let server = Server::start(|_| Reply::status(503).header("Retry-After", "1e6"));
+    request(&db, "GET", &server.url("/"), "max_attempts => 2, retry_max_delay => '30 days'");
+    db.wait_for("SELECT round(extract(epoch FROM retry_at - ended_at)) FROM net.http_attempts", 86_400);
 }
 
 #[test]

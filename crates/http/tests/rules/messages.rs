@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use outlast_http::endpoint::{Endpoint, Secrets};
 use outlast_http::multipart::{self, Part};
-use outlast_http::retry::{self, MAX_RETRY_AFTER, parse_retry_after};
+use outlast_http::retry;
 use outlast_http::url::{self, Url};
 use outlast_http::{Request, SECOND, check_headers, find_header, text};
 
@@ -108,25 +108,12 @@ fn an_endpoints_headers_replace_the_callers() {
 }
 
 #[test]
-fn waits_grow_within_their_cap_and_yield_to_retry_after() {
-    let policy =
-        retry::Policy { max_attempts: 100, delay: 100, backoff: 2.0, max_delay: 900, statuses: None };
-    let waits = |jitter| [1, 2, 3, 4, 99].map(|attempt| policy.wait(attempt, None, jitter).unwrap());
-    assert_eq!((waits(0.0), waits(1.0)), ([100, 200, 400, 600, 600], [150, 300, 600, 900, 900]));
-    assert_eq!((policy.wait(1, Some(5000), 0.5), policy.wait(100, Some(1), 0.5)), (Some(5000), None));
+fn retries_stored_by_the_first_release_open_and_end_with_their_attempts() {
+    let stored = r#"{"delay": 100, "backoff": 2.0, "max_delay": 900, "max_attempts": 3}"#;
+    let policy: retry::Policy = serde_json::from_str(stored).unwrap();
+    assert_eq!([1, 2, 3].map(|attempt| policy.wait(attempt, None, 0.0)), [Some(100), Some(200), None]);
+    assert_eq!((policy.wait(1, Some(5000), 0.5), policy.wait(3, Some(1), 0.5)), (Some(5000), None));
     assert_eq!([404, 408, 429, 500].map(|status| policy.retries_status(status)), [false, true, true, true]);
-}
-
-#[test]
-fn retry_after_is_read_in_both_forms() {
-    let now = 784_111_770 * SECOND;
-    let read = |value| parse_retry_after(value, now);
-    assert_eq!([read("7"), read("Sun, 06 Nov 1994 08:49:37 GMT")], [Some(7 * SECOND); 2]);
-    assert_eq!(
-        [read("Sun, 06 Nov 1994 08:00:00 GMT"), read("99999999999999999999")],
-        [Some(0), Some(MAX_RETRY_AFTER)]
-    );
-    assert_eq!([read("-1"), read("soon"), read("")], [None; 3]);
 }
 
 #[test]
