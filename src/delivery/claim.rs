@@ -1,6 +1,6 @@
 //! Finding the requests that are due, and choosing those to send.
 //!
-//! Each queue is read once in order of due time, to learn which lanes have work. Each lane is then read from
+//! Each queue is read once in order of due time, to learn which hosts have work. Each host is then read from
 //! its own place, as it gets slots. Neither reading starts over unless a commit says that it wrote something
 //! earlier, so dead rows that an old snapshot keeps are not passed again.
 
@@ -8,8 +8,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 
 use outlast_engine::{Failure, sqlstate};
-use outlast_http::lanes::{Lanes, Position, QUEUES};
-use outlast_http::url::endpoint_of_lane;
+use outlast_http::hosts::{HostQueues, RequestPosition, TABLES};
+use outlast_http::url::endpoint_of_host_key;
 use outlast_roster::{EARLIEST, NEVER, Time};
 
 use super::endpoints::{self, Directory};
@@ -33,9 +33,9 @@ pub struct ClaimedRequest {
 
 #[derive(Default)]
 pub struct Backlog {
-    /// For each queue, the first request that no lane has been told of.
-    undiscovered: [Option<Position>; QUEUES],
-    lanes: Lanes,
+    /// For each queue, the first request that no host has been told of.
+    undiscovered: [Option<RequestPosition>; TABLES],
+    hosts: HostQueues,
     claimed: BTreeSet<AttemptId>,
     /// The `order_key` of each claimed request, and whether the first of that line is waiting for it.
     busy_lines: HashMap<String, bool>,
@@ -49,10 +49,12 @@ pub struct Backlog {
 impl Backlog {
     pub fn hear(&mut self, news: &News, now: Time) {
         if news.due == EARLIEST {
-            self.lanes.forget_limits(now + endpoints::REMEMBERED_SPACING);
+            self.hosts.forget_limits(now + endpoints::REMEMBERED_SPACING);
         }
         if news.due != NEVER {
-            RequestQueue::ALL.into_iter().for_each(|queue| self.rewind(queue, Position::first_at(news.due)));
+            RequestQueue::ALL
+                .into_iter()
+                .for_each(|queue| self.rewind(queue, RequestPosition::first_at(news.due)));
         }
         self.lines_checked &= !news.deleted;
     }
@@ -66,10 +68,10 @@ impl Backlog {
             return NEVER;
         }
         let discoveries =
-            self.undiscovered.iter().flatten().map(|from| from.due).filter(|_| !self.lanes.is_full());
+            self.undiscovered.iter().flatten().map(|from| from.due).filter(|_| !self.hosts.is_full());
         let lines = (!self.lines_checked).then_some(self.lines_checked_at + PAUSE);
         discoveries
-            .chain(self.lanes.next_ready(slots))
+            .chain(self.hosts.next_ready(slots))
             .chain(self.revisit_at)
             .chain(lines)
             .fold(NEVER, Time::min)
@@ -77,7 +79,7 @@ impl Backlog {
 
     pub fn release(&mut self, flight: &Flight) {
         self.claimed.remove(&flight.attempt_id);
-        self.lanes.finish(&flight.lane, flight.bytes);
+        self.hosts.finish(&flight.host, flight.bytes);
         // Only a recorded outcome moves a line, and this attempt may have had none.
         if flight.order_key.as_ref().and_then(|key| self.busy_lines.remove(key)) == Some(true) {
             self.lines_checked = false;
@@ -89,14 +91,16 @@ impl Backlog {
         self.rewind(flight.attempt_id.queue, flight.attempt_id.at);
     }
 
-    fn rewind(&mut self, queue: RequestQueue, to: Position) {
+    fn rewind(&mut self, queue: RequestQueue, to: RequestPosition) {
         let from = &mut self.undiscovered[queue as usize];
         *from = Some(from.map_or(to, |from| from.min(to)));
     }
 
     pub fn discover(&mut self, store: &Store, access: Access, now: Time) {
         if self.revisit_at.take_if(|at| *at <= now).is_some() {
-            RequestQueue::ALL.into_iter().for_each(|queue| self.rewind(queue, Position::first_at(EARLIEST)));
+            RequestQueue::ALL
+                .into_iter()
+                .for_each(|queue| self.rewind(queue, RequestPosition::first_at(EARLIEST)));
             self.lines_checked = false;
         }
         if !self.lines_checked && access.is_full() && now >= self.lines_checked_at + PAUSE {
@@ -104,15 +108,15 @@ impl Backlog {
         }
         for queue in access.queues() {
             let Some(from) =
-                self.undiscovered[queue as usize].filter(|from| from.due <= now && !self.lanes.is_full())
+                self.undiscovered[queue as usize].filter(|from| from.due <= now && !self.hosts.is_full())
             else {
                 continue;
             };
             let found = queue.due(store, from, now, DISCOVERY_BATCH);
-            for (at, lane) in
+            for (at, host) in
                 found.iter().filter(|(at, _)| !self.claimed.contains(&AttemptId { queue, at: *at }))
             {
-                self.lanes.found(lane, queue as usize, *at);
+                self.hosts.found(host, queue as usize, *at);
             }
             self.undiscovered[queue as usize] = match found.get(DISCOVERY_BATCH - 1) {
                 Some((last, _)) => Some(last.next()),
@@ -121,26 +125,26 @@ impl Backlog {
         }
     }
 
-    pub fn has_ready_lane(&self, slots: usize, now: Time) -> bool {
-        self.lanes.next_ready(slots).is_some_and(|at| at <= now)
+    pub fn has_ready_host(&self, slots: usize, now: Time) -> bool {
+        self.hosts.next_ready(slots).is_some_and(|at| at <= now)
     }
 
     /// Adds to `claims` as it goes, so that after an error the caller knows which slots to give back.
     pub fn claim(&mut self, store: &Store, access: Access, slots: usize, claims: &mut Vec<ClaimedRequest>) {
         let now = process::now();
-        let ready = self.lanes.ready(slots, now);
+        let ready = self.hosts.ready(slots, now);
         let mut directory = Directory::default();
-        for (served, lane) in ready.iter().enumerate() {
-            let endpoint = endpoint_of_lane(lane);
+        for (served, host) in ready.iter().enumerate() {
+            let endpoint = endpoint_of_host_key(host);
             let pace = endpoint.as_deref().map(|server| directory.pace(store, server)).unwrap_or_default();
-            self.lanes.set_limits(lane, pace.limits);
-            self.lanes.pause(lane, pace.not_before);
+            self.hosts.set_limits(host, pace.limits);
+            self.hosts.pause(host, pace.not_before);
             let before = claims.len();
-            for (queue, from) in self.lanes.unread(lane) {
+            for (queue, from) in self.hosts.unread(host) {
                 let queue = RequestQueue::ALL[queue];
-                let wanted = self.lanes.allowance(lane, slots, ready.len() - served, now);
+                let wanted = self.hosts.allowance(host, slots, ready.len() - served, now);
                 if wanted > 0 && access.allows(queue) {
-                    self.read(store, Reading { queue, lane, from, wanted, now }, &mut directory, claims);
+                    self.read(store, Reading { queue, host, from, wanted, now }, &mut directory, claims);
                 }
             }
             if let Some(server) =
@@ -158,10 +162,10 @@ impl Backlog {
         directory: &mut Directory,
         claims: &mut Vec<ClaimedRequest>,
     ) {
-        let Reading { queue, lane, from, wanted, now } = reading;
+        let Reading { queue, host, from, wanted, now } = reading;
         let (limit, enough) = (wanted + READ_AHEAD, claims.len() + wanted);
         let (mut next, mut stop) = (from, None);
-        let rows = queue.read_lane(store, lane, from, limit, |row| {
+        let rows = queue.read_lane(store, host, from, limit, |row| {
             let at = queue::position(row);
             if stop.is_none()
                 && (at.due > now
@@ -177,10 +181,10 @@ impl Backlog {
         if let Some(later) = stop.filter(|at| at.due > now) {
             self.rewind(queue, later);
         }
-        self.lanes.read_to(lane, queue as usize, rest.filter(|at| at.due <= now));
+        self.hosts.read_to(host, queue as usize, rest.filter(|at| at.due <= now));
     }
 
-    /// Claims the row or passes over it. False if the lane must wait here.
+    /// Claims the row or passes over it. False if the host must wait here.
     fn consider(
         &mut self,
         store: &Store,
@@ -199,19 +203,19 @@ impl Backlog {
         }
         let message = Message::read(reading.queue, row);
         let bytes = message.as_ref().map_or(0, |message| message.size(row));
-        if !self.lanes.start(reading.lane, bytes, reading.now) {
+        if !self.hosts.start(reading.host, bytes, reading.now) {
             return false;
         }
         self.claimed.insert(attempt_id);
         self.busy_lines.extend(order_key.clone().map(|key| (key, false)));
-        let flight = Flight { attempt_id, lane: Rc::clone(reading.lane), bytes, order_key };
+        let flight = Flight { attempt_id, host: Rc::clone(reading.host), bytes, order_key };
         // Listed before anything can raise, or its slot would never be given back.
         claims.push(ClaimedRequest { flight, outgoing: Err(Failure::new(sqlstate::INTERNAL_ERROR, "")) });
         let last = claims.len() - 1;
         claims[last].outgoing = message.and_then(|message| message.load(store, row, directory));
         // Or a role with no right to an endpoint could use up its rate.
         if claims[last].outgoing.is_err() {
-            self.lanes.uncount(reading.lane);
+            self.hosts.uncount(reading.host);
         }
         true
     }
@@ -230,8 +234,8 @@ impl Backlog {
 #[derive(Clone, Copy)]
 struct Reading<'a> {
     queue: RequestQueue,
-    lane: &'a Rc<str>,
-    from: Position,
+    host: &'a Rc<str>,
+    from: RequestPosition,
     wanted: usize,
     now: Time,
 }

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use outlast_engine::{Failure, sqlstate};
 use outlast_http::endpoint::{Endpoint, Secrets};
-use outlast_http::lanes::Limits;
+use outlast_http::hosts::HostLimits;
 use outlast_roster::{MILLISECOND, Oid, Time};
 
 use super::message::invalid;
@@ -26,7 +26,7 @@ pub struct Directory {
 
 #[derive(Clone, Copy, Default)]
 pub struct Pace {
-    pub limits: Limits,
+    pub limits: HostLimits,
     pub not_before: Time,
 }
 
@@ -62,7 +62,7 @@ impl Directory {
 }
 
 fn look_up(store: &Store, server: &str, role: Oid) -> Opened {
-    // Comparing as text too keeps a long name, which the cast would cut, from getting a lane of its own.
+    // Comparing as text too keeps a long name, which the cast would cut, from getting a host queue of its own.
     let sql = "SELECT s.srvoptions, has_server_privilege($2, s.oid, 'USAGE') AS allowed,
                       (SELECT umoptions FROM pg_user_mapping WHERE umserver = s.oid
                           AND umuser IN ($2, 0) ORDER BY umuser DESC LIMIT 1)
@@ -88,7 +88,7 @@ fn look_up(store: &Store, server: &str, role: Oid) -> Opened {
     }
 }
 
-pub fn note_attempt(store: &Store, server: &str, limits: Limits, now: Time) {
+pub fn note_attempt(store: &Store, server: &str, limits: HostLimits, now: Time) {
     if limits.spacing.is_some_and(|spacing| spacing >= REMEMBERED_SPACING) {
         let sql = "INSERT INTO outlast.endpoint_pause (server, last_attempt_at) VALUES ($1, $2)
                    ON CONFLICT (server) DO UPDATE SET last_attempt_at = $2";
@@ -96,7 +96,8 @@ pub fn note_attempt(store: &Store, server: &str, limits: Limits, now: Time) {
     }
 }
 
-/// Every claim reads this first, and none comes between a response and the recording of its pause.
+/// One process claims requests and records outcomes, and in each turn it records first. Every claim reads this
+/// row, so no request is claimed between a response and the pause that it asks for.
 pub fn pause(store: &Store, server: &str, until: Time) {
     let sql = "INSERT INTO outlast.endpoint_pause AS p (server, paused_until) VALUES ($1, $2)
                ON CONFLICT (server) DO UPDATE SET paused_until = $2 WHERE p.paused_until IS NULL OR p.paused_until < $2";

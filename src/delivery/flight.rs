@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use outlast_engine::{Failure, sqlstate};
-use outlast_http::lanes::Position;
+use outlast_http::hosts::RequestPosition;
 use outlast_http::{Error, Response};
 use outlast_roster::Time;
 
@@ -15,13 +15,13 @@ use crate::pg::process;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct AttemptId {
     pub queue: RequestQueue,
-    pub at: Position,
+    pub at: RequestPosition,
 }
 
-/// Holds a slot of its lane.
+/// Holds a slot of its host queue.
 pub struct Flight {
     pub attempt_id: AttemptId,
-    pub lane: Rc<str>,
+    pub host: Rc<str>,
     pub bytes: usize,
     pub order_key: Option<String>,
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use outlast_engine::{Failure, sqlstate};
 use outlast_http::endpoint::{Endpoint, Secrets};
-use outlast_http::url::Target;
+use outlast_http::url::Destination;
 use outlast_http::{Headers, Invalid, Request, retry};
 use outlast_roster::Time;
 use serde::{Deserialize, Serialize};
@@ -28,7 +28,7 @@ pub struct Options {
     pub no_redirects: bool,
     pub failures_only: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub retry: Option<retry::Policy>,
+    pub retry: Option<retry::RequestRetries>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dedup_key: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -97,9 +97,9 @@ impl Message {
                 "the role that made the request no longer exists",
             ));
         }
-        let (url, endpoint) = match Target::parse(&self.url).map_err(invalid)? {
-            Target::Url(url) => (url, None),
-            Target::Endpoint { server, path } => {
+        let (url, endpoint) = match Destination::parse(&self.url).map_err(invalid)? {
+            Destination::Url(url) => (url, None),
+            Destination::Endpoint { server, path } => {
                 let (endpoint, secrets) = directory.open(store, &server, owner)?;
                 (endpoint.url(&path).map_err(invalid)?, Some((endpoint, secrets)))
             }

@@ -22,7 +22,7 @@ use std::collections::HashMap;
 use std::os::fd::{AsRawFd, RawFd};
 
 use outlast_engine::Failure;
-use outlast_http::{Client, Token};
+use outlast_http::{Client, TransferId};
 use outlast_roster::{EARLIEST, MILLISECOND, NEVER, SECOND, SlotTicket, Time};
 
 pub use callback::Callback;
@@ -81,7 +81,7 @@ pub struct Delivery {
     staged: Vec<ClaimedRequest>,
     staged_for: Lsn,
     staged_at: Time,
-    flying: HashMap<Token, Flight>,
+    flying: HashMap<TransferId, Flight>,
     ended: Vec<EndedFlight>,
     settle_at: Time,
     /// Some of our requests may be gone from their queues.
@@ -102,7 +102,7 @@ impl Delivery {
         if self.failed_at.is_some_and(|at| (at..at + SECOND).contains(&now)) {
             return Ok(());
         }
-        // Set first, since a failure may also leave here by unwinding.
+        // A PostgreSQL error leaves this function by unwinding, so the failure is noted first and cleared last.
         self.failed_at = Some(now);
         self.forget_deleted(sender, now)?;
         if !self.ended.is_empty() && self.settle_at <= now {
@@ -150,8 +150,8 @@ impl Delivery {
     }
 
     fn give_up(&mut self) {
-        for (token, flight) in self.flying.drain() {
-            self.client.iter_mut().for_each(|client| client.abort(token));
+        for (transfer, flight) in self.flying.drain() {
+            self.client.iter_mut().for_each(|client| client.abort(transfer));
             self.backlog.put_back(&flight);
         }
         for ended in self.ended.drain(..) {
@@ -173,7 +173,7 @@ impl Delivery {
 
     fn collect(&mut self) {
         for finished in self.client.iter_mut().flat_map(Client::drive) {
-            if let Some(flight) = self.flying.remove(&finished.token) {
+            if let Some(flight) = self.flying.remove(&finished.id) {
                 self.ended.push(flight.end(finished.outcome.map_err(SendError::Attempt), finished.elapsed));
                 self.settle_at = EARLIEST;
             }
@@ -194,8 +194,8 @@ impl Delivery {
         let (gone, certain) = transact(sender, Durability::Deferred, |store, access| {
             Ok((queue::missing(store, access, &ours), access.is_full()))
         })?;
-        for (token, flight) in self.flying.extract_if(|_, flight| gone.contains(&flight.attempt_id)) {
-            self.client.iter_mut().for_each(|client| client.abort(token));
+        for (transfer, flight) in self.flying.extract_if(|_, flight| gone.contains(&flight.attempt_id)) {
+            self.client.iter_mut().for_each(|client| client.abort(transfer));
             self.backlog.release(&flight);
         }
         for claim in self.staged.extract_if(.., |claim| gone.contains(&claim.flight.attempt_id)) {
@@ -232,7 +232,7 @@ impl Delivery {
         let mut claims = Vec::new();
         let outcome = transact(sender, Durability::Deferred, |store, access| {
             self.backlog.discover(store, access, now);
-            let wanted = self.backlog.has_ready_lane(self.slots(), now);
+            let wanted = self.backlog.has_ready_host(self.slots(), now);
             let allowed = wanted && shmem::roster(|roster| roster.may_send(sender.ticket, now));
             if allowed {
                 let slots = open(&mut self.client)?.slots();

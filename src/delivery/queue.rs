@@ -7,7 +7,7 @@
 use std::collections::BTreeSet;
 use std::ffi::CStr;
 
-use outlast_http::lanes::Position;
+use outlast_http::hosts::RequestPosition;
 use outlast_roster::Time;
 
 use super::flight::AttemptId;
@@ -64,15 +64,24 @@ impl Access {
 }
 
 /// A request that is waiting its turn has no due time, and is at the end of time.
-pub fn position(row: &Row) -> Position {
-    Position { due: row.get::<Option<Timestamp>>("due").map_or(Time::MAX, |due| due.0), id: row.get("id") }
+pub fn position(row: &Row) -> RequestPosition {
+    RequestPosition {
+        due: row.get::<Option<Timestamp>>("due").map_or(Time::MAX, |due| due.0),
+        id: row.get("id"),
+    }
 }
 
 impl RequestQueue {
     pub const ALL: [RequestQueue; 2] = [RequestQueue::Net, RequestQueue::Steps];
 
     /// Up to `limit` requests that are due, from `from` on, each with its lane.
-    pub fn due(self, store: &Store, from: Position, now: Time, limit: usize) -> Vec<(Position, String)> {
+    pub fn due(
+        self,
+        store: &Store,
+        from: RequestPosition,
+        now: Time,
+        limit: usize,
+    ) -> Vec<(RequestPosition, String)> {
         let sql = select!(
             self,
             [", lane", ", lane"],
@@ -83,7 +92,7 @@ impl RequestQueue {
         store.query(sql, &arguments, |row| (position(row), row.get("lane")))
     }
 
-    pub fn first_after(self, store: &Store, now: Time) -> Option<Position> {
+    pub fn first_after(self, store: &Store, now: Time) -> Option<RequestPosition> {
         let sql = select!(self, ["", ""], "WHERE due > $1 AND stamp = $2 ORDER BY due, id LIMIT 1");
         store.query(sql, &[&Timestamp(now), &store.stamp()], position).pop()
     }
@@ -93,7 +102,7 @@ impl RequestQueue {
         self,
         store: &Store,
         lane: &str,
-        from: Position,
+        from: RequestPosition,
         limit: usize,
         visit: impl FnMut(&Row),
     ) -> usize {

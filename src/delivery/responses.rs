@@ -208,7 +208,7 @@ fn end(
     if let Some(callback) = &options.on_response {
         reply.on_response_instance = Some(callback.start(store, &pending.owner, &reply, now)?);
     }
-    let retriable = |policy: &outlast_http::retry::Policy| {
+    let retriable = |policy: &outlast_http::retry::RequestRetries| {
         attempt.status().is_some_and(|status| policy.retries_status(status))
     };
     let dead = options.retry.as_ref().is_some_and(|policy| attempt.has_failed() || retriable(policy));

@@ -3,8 +3,8 @@
 use std::cell::RefCell;
 
 use outlast_engine::{Failure, sqlstate};
-use outlast_http::egress::{Policy, Rules};
-use outlast_http::{Client, Config};
+use outlast_http::egress::{EgressPolicy, Rules};
+use outlast_http::{Client, ClientConfig};
 use outlast_roster::{SECOND, Time};
 
 use crate::pg::error::{self, Level};
@@ -126,12 +126,12 @@ pub fn batch_size() -> usize {
     number(c"pg_net.batch_size").unwrap_or(DEFAULT_BATCH_SIZE as usize)
 }
 
-pub fn client_config() -> Config {
+pub fn client_config() -> ClientConfig {
     // PostgreSQL has put each list through the same parser before accepting it.
     let rules = |setting: &TextSetting| setting.get().parse().unwrap_or_default();
     let given = |setting: &TextSetting| Some(setting.get()).filter(|text| !text.is_empty());
-    Config {
-        policy: Policy { allow: rules(&ALLOW), deny: rules(&DENY) },
+    ClientConfig {
+        policy: EgressPolicy { allow: rules(&ALLOW), deny: rules(&DENY) },
         proxy: given(&PROXY),
         proxy_bypass: rules(&NO_PROXY),
         ca_file: given(&CA_FILE).map(Into::into),

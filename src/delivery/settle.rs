@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use outlast_engine::{Failure, sqlstate};
 use outlast_http::Error;
-use outlast_http::url::endpoint_of_lane;
+use outlast_http::url::endpoint_of_host_key;
 use outlast_roster::Work;
 
 use super::flight::{Attempt, AttemptId, EndedFlight, SendError};
@@ -123,7 +123,7 @@ pub fn warn_once(doing: &'static str, failure: &Failure) {
 
 fn note_pause(store: &Store, ended: &EndedFlight) {
     if let Some((wait, server)) =
-        ended.attempt.retry_after().and_then(|wait| Some((wait, endpoint_of_lane(&ended.flight.lane)?)))
+        ended.attempt.retry_after().and_then(|wait| Some((wait, endpoint_of_host_key(&ended.flight.host)?)))
     {
         endpoints::pause(store, &server, ended.attempt.ended_at + wait);
     }

@@ -52,7 +52,7 @@ pub fn enqueue_step(
         message: failure.message.replace("Unsupported URL", "unsupported URL"),
         ..failure
     };
-    let lane = url::Target::parse(&call.url).map_err(invalid).map_err(reword)?.lane();
+    let host = url::Destination::parse(&call.url).map_err(invalid).map_err(reword)?.host_key();
     let head = Message {
         method: call.method.clone(),
         url: call.url.clone(),
@@ -66,7 +66,7 @@ pub fn enqueue_step(
         ("id", &store.next_value(c"request_id")),
         ("instance", &instance),
         ("task", &(task.0 as i64)),
-        ("lane", &lane),
+        ("lane", &host),
         ("due", &Timestamp(now)),
         ("head", &store::encode(&head)),
         ("body", &body),
@@ -78,8 +78,8 @@ pub fn enqueue_step(
     Ok(())
 }
 
-fn part(part: &outlast_engine::Part) -> multipart::Part<'_> {
-    multipart::Part {
+fn part(part: &outlast_engine::Part) -> multipart::FormPart<'_> {
+    multipart::FormPart {
         name: &part.name,
         filename: part.filename.as_deref(),
         content_type: part.content_type.as_deref(),

@@ -102,7 +102,7 @@ impl Rules {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Policy {
+pub struct EgressPolicy {
     pub allow: Rules,
     pub deny: Rules,
 }
@@ -129,7 +129,7 @@ impl Refusal {
     }
 }
 
-impl Policy {
+impl EgressPolicy {
     /// What can be said before a lookup. `host` is in lower case, with no final dot.
     pub fn check_host(&self, host: &str) -> Result<(), Refusal> {
         // A name that libcurl didn't turn into ASCII for us could be another spelling of a denied one.

@@ -7,7 +7,7 @@ use base64::engine::general_purpose::STANDARD;
 use percent_encoding::percent_decode_str;
 use sha2::{Digest, Sha256};
 
-use crate::lanes::Limits;
+use crate::hosts::HostLimits;
 use crate::signing::Signer;
 use crate::url::Url;
 use crate::{Headers, Invalid, Micros, Request, SECOND, check_headers, find_header};
@@ -28,7 +28,7 @@ const MAPPING_OPTIONS: &[&str] = &[
 pub struct Endpoint {
     base: Url,
     ca_certificate: Option<String>,
-    pub limits: Limits,
+    pub limits: HostLimits,
 }
 
 /// What one role presents: a user mapping's options.
@@ -39,13 +39,13 @@ pub struct Secrets {
     signer: Option<Signer>,
 }
 
-struct Options<'a>(&'a [(String, String)]);
+struct OptionList<'a>(&'a [(String, String)]);
 
 fn invalid(message: impl Into<String>) -> Invalid {
     Invalid::Endpoint(message.into())
 }
 
-impl<'a> Options<'a> {
+impl<'a> OptionList<'a> {
     fn new(options: &'a [(String, String)], known: &[&str]) -> Result<Self, Invalid> {
         match options.iter().find(|(name, _)| !known.contains(&name.as_str())) {
             Some((name, _)) => Err(invalid(format!("invalid option \"{name}\": use {}", known.join(", ")))),
@@ -84,7 +84,7 @@ impl<'a> Options<'a> {
 
 impl Endpoint {
     pub fn from_options(options: &[(String, String)]) -> Result<Self, Invalid> {
-        let options = Options::new(options, SERVER_OPTIONS)?;
+        let options = OptionList::new(options, SERVER_OPTIONS)?;
         // Every role can read a server's options, so credentials don't belong in them.
         let plain = |url: &Url| {
             !url.text.contains(['?', '#'])
@@ -96,7 +96,7 @@ impl Endpoint {
         Ok(Self {
             base: base.ok_or_else(|| invalid("option \"base_url\" is required"))?,
             ca_certificate: options.pem("ca_certificate")?,
-            limits: Limits {
+            limits: HostLimits {
                 concurrency: options.read("max_concurrency", "a positive integer", positive)?,
                 spacing: options.read("rate_limit", "a rate such as 10/second or 600/minute", spacing)?,
             },
@@ -149,7 +149,7 @@ impl Endpoint {
 
 impl Secrets {
     pub fn from_options(options: &[(String, String)]) -> Result<Self, Invalid> {
-        let options = Options::new(options, MAPPING_OPTIONS)?;
+        let options = OptionList::new(options, MAPPING_OPTIONS)?;
         let bearer = options.get("bearer_token").map(|token| format!("Bearer {token}"));
         let basic = options.pair("username", "password")?;
         let basic =

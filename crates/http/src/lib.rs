@@ -7,7 +7,7 @@ mod coding;
 pub mod egress;
 pub mod endpoint;
 mod error;
-pub mod lanes;
+pub mod hosts;
 pub mod multipart;
 mod request;
 mod response;
@@ -19,7 +19,7 @@ pub mod text;
 pub mod url;
 
 pub use body::Body;
-pub use client::{Client, Config, Finished, Token};
+pub use client::{Client, ClientConfig, FinishedTransfer, TransferId};
 pub use error::{Error, Invalid, Phases};
 pub use outlast_retry::Micros;
 pub use request::{

@@ -4,7 +4,7 @@ use sha2::{Digest, Sha256};
 
 use crate::Invalid;
 
-pub struct Part<'a> {
+pub struct FormPart<'a> {
     pub name: &'a str,
     pub filename: Option<&'a str>,
     pub content_type: Option<&'a str>,
@@ -12,7 +12,7 @@ pub struct Part<'a> {
 }
 
 /// Returns the `Content-Type` and the body.
-pub fn encode(parts: &[Part<'_>]) -> Result<(String, Vec<u8>), Invalid> {
+pub fn encode(parts: &[FormPart<'_>]) -> Result<(String, Vec<u8>), Invalid> {
     // No part can contain its own digest, so none can end itself early.
     let digest = parts.iter().fold(Sha256::new(), |hash, part| hash.chain_update(part.data)).finalize();
     let boundary: String = digest[..20].iter().map(|byte| format!("{byte:02x}")).collect();

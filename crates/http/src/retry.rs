@@ -9,7 +9,7 @@ pub const MAX_ATTEMPTS: u32 = 100;
 
 /// Stored with its request, so fields may be added but never renamed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Policy {
+pub struct RequestRetries {
     pub max_attempts: u32,
     pub delay: Micros,
     pub backoff: f64,
@@ -19,7 +19,7 @@ pub struct Policy {
     pub statuses: Option<Vec<u16>>,
 }
 
-impl Policy {
+impl RequestRetries {
     pub fn retries_status(&self, status: u16) -> bool {
         self.statuses.as_ref().map_or(matches!(status, 408 | 429 | 500..=599), |list| list.contains(&status))
     }

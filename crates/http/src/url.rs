@@ -60,7 +60,7 @@ impl Url {
 
 /// Where a request goes.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Target {
+pub enum Destination {
     Url(Url),
     /// `path` is what follows the server's name, query included.
     Endpoint {
@@ -69,7 +69,7 @@ pub enum Target {
     },
 }
 
-impl Target {
+impl Destination {
     pub fn parse(text: &str) -> Result<Self, Invalid> {
         let Some(rest) = text.strip_prefix(ENDPOINT) else { return Url::parse(text).map(Self::Url) };
         check_length(text)?;
@@ -82,8 +82,9 @@ impl Target {
         }
     }
 
-    /// The name that requests share when they compete for one server: short, and ASCII.
-    pub fn lane(&self) -> String {
+    /// The key that requests share when they compete for one server: short, and ASCII. The tables
+    /// hold it as the column `lane`.
+    pub fn host_key(&self) -> String {
         match self {
             Self::Endpoint { server, .. } => format!("{ENDPOINT}{}", encode(server)),
             Self::Url(url) => format!("{:.255}:{}", url.host.escape_default().to_string(), url.port),
@@ -91,14 +92,14 @@ impl Target {
     }
 }
 
-/// The lane of any text. What isn't a URL shares the empty lane, and fails when its turn comes.
-pub fn lane_of(text: &str) -> String {
-    Target::parse(text).map(|target| target.lane()).unwrap_or_default()
+/// The host key of any text. What isn't a URL shares the empty key, and fails when its turn comes.
+pub fn host_key_of(text: &str) -> String {
+    Destination::parse(text).map(|target| target.host_key()).unwrap_or_default()
 }
 
-/// The endpoint that a lane leads to, if it leads to one.
-pub fn endpoint_of_lane(lane: &str) -> Option<String> {
-    Some(percent_decode_str(lane.strip_prefix(ENDPOINT)?).decode_utf8_lossy().into_owned())
+/// The endpoint that a host key leads to, if it leads to one.
+pub fn endpoint_of_host_key(key: &str) -> Option<String> {
+    Some(percent_decode_str(key.strip_prefix(ENDPOINT)?).decode_utf8_lossy().into_owned())
 }
 
 /// Percent-encodes all but the unreserved characters.
@@ -112,9 +113,9 @@ pub fn encode_pair(name: &str, value: &str) -> String {
 }
 
 /// Checks `text`, and adds already encoded `name=value` pairs to its query.
-pub fn with_params(text: &str, pairs: &[String]) -> Result<(String, Target), Invalid> {
-    let target = Target::parse(text)?;
-    let text = if let Target::Url(url) = &target { url.as_str() } else { text };
+pub fn with_params(text: &str, pairs: &[String]) -> Result<(String, Destination), Invalid> {
+    let target = Destination::parse(text)?;
+    let text = if let Destination::Url(url) = &target { url.as_str() } else { text };
     let (start, fragment) = text.split_at(text.find('#').unwrap_or(text.len()));
     let mut whole = start.to_owned();
     for pair in pairs {

@@ -1,7 +1,7 @@
 //! The options that `net.http_request` has beyond pg_net's.
 
 use outlast_engine::Failure;
-use outlast_http::retry::{MAX_ATTEMPTS, Policy};
+use outlast_http::retry::{MAX_ATTEMPTS, RequestRetries};
 use outlast_roster::{Oid, SECOND, Time};
 
 use super::bad_argument;
@@ -101,7 +101,7 @@ impl Arguments<'_> {
         }
     }
 
-    fn retry(&self) -> Result<Option<Policy>, Failure> {
+    fn retry(&self) -> Result<Option<RequestRetries>, Failure> {
         let max_attempts = self.get::<i32>(Argument::MaxAttempts).unwrap_or(1).try_into().unwrap_or(0);
         if !(1..=MAX_ATTEMPTS).contains(&max_attempts) {
             return Err(bad_argument(format!("max_attempts must be between 1 and {MAX_ATTEMPTS}")));
@@ -120,7 +120,8 @@ impl Arguments<'_> {
         });
         let delay = self.delay(Argument::RetryDelay, "retry_delay", SECOND)?;
         let max_delay = self.delay(Argument::RetryMaxDelay, "retry_max_delay", HOUR.max(delay))?;
-        let policy = Policy { max_attempts, delay, backoff, max_delay, statuses: statuses.transpose()? };
+        let policy =
+            RequestRetries { max_attempts, delay, backoff, max_delay, statuses: statuses.transpose()? };
         Ok((max_attempts > 1).then_some(policy))
     }
 }

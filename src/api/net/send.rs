@@ -1,7 +1,7 @@
 //! The functions that make a request.
 
 use outlast_engine::{Failure, sqlstate};
-use outlast_http::url::{self, Target};
+use outlast_http::url::{self, Destination};
 use outlast_http::{Invalid, MAX_HEADER_BYTES, check_headers, check_method, find_header, text};
 use outlast_roster::Work;
 use serde_json::value::RawValue;
@@ -144,7 +144,7 @@ fn submit(call: &Call, draft: Draft, extras: Option<usize>) -> Result<Reply, Fai
     let params = message::pairs("params", draft.params.as_ref())?;
     let params: Vec<_> = params.iter().map(|(name, value)| url::encode_pair(name, value)).collect();
     let (url, target) = url::with_params(text, &params).map_err(invalid)?;
-    if let Target::Endpoint { server, path } = &target {
+    if let Destination::Endpoint { server, path } = &target {
         Directory::default().open(&store, server, owner.oid)?.0.url(path).map_err(invalid)?;
     }
     let headers = headers(&draft)?;
@@ -173,10 +173,10 @@ fn submit(call: &Call, draft: Draft, extras: Option<usize>) -> Result<Reply, Fai
         ("timeout_milliseconds", &timeout),
         ("due", &Timestamp(due)),
         ("attempts_made", &0),
-        ("idempotency_key", &uuid()),
+        ("idempotency_key", &uuid::Builder::from_random_bytes(process::random()).into_uuid().to_string()),
         ("order_key", &extras.order_key),
         ("options", &extras.options.to_column()),
-        ("lane", &target.lane()),
+        ("lane", &target.host_key()),
         ("owner", &owner.oid),
         ("owner_name", &owner.name),
         ("stamp", &store.stamp()),
@@ -196,11 +196,4 @@ fn reserve(store: &Store, owner: &Owner, key: &str, id: i64) -> Option<i64> {
         }
     }
     None
-}
-
-/// Version 4, as `gen_random_uuid` makes for rows that are inserted directly.
-fn uuid() -> String {
-    let bits = u128::from_ne_bytes(process::random()) & !(0xf << 76 | 0x3 << 62) | (0x4 << 76 | 0x2 << 62);
-    let hex = format!("{bits:032x}");
-    [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
 }

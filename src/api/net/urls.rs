@@ -28,7 +28,7 @@ fn net_endpoint(call: &Call) -> Result<Reply, Failure> {
 }
 
 fn net_lane(call: &Call) -> Result<Reply, Failure> {
-    call.reply(url::lane_of(&call.required::<String>(0, "url")))
+    call.reply(url::host_key_of(&call.required::<String>(0, "url")))
 }
 
 fn net_validate_options(call: &Call) -> Result<Reply, Failure> {

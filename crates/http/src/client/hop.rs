@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use curl::easy::{Easy2, Handler, List, WriteError};
 
-use super::Config;
+use super::ClientConfig;
 use crate::body::Spool;
 use crate::coding::{self, Decoder};
 use crate::egress::Refusal;
@@ -33,7 +33,7 @@ pub(super) enum Route {
 }
 
 pub(super) struct Hop {
-    config: Rc<Config>,
+    config: Rc<ClientConfig>,
     spool: Rc<Spool>,
     host: String,
     head: Vec<u8>,
@@ -53,7 +53,7 @@ pub(super) struct Hop {
 }
 
 impl Hop {
-    pub fn new(config: &Rc<Config>, spool: &Rc<Spool>, host: &str, route: Route) -> Self {
+    pub fn new(config: &Rc<ClientConfig>, spool: &Rc<Spool>, host: &str, route: Route) -> Self {
         Self {
             config: Rc::clone(config),
             spool: Rc::clone(spool),

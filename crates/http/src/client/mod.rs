@@ -13,11 +13,11 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use crate::body::Spool;
-use crate::egress::{Policy, Rules};
+use crate::egress::{EgressPolicy, Rules};
 use crate::{Error, Request, Response, sys};
 use hop::Hop;
 use pool::Pools;
-use transfer::{Next, Transfer};
+use transfer::{AfterHop, Transfer};
 
 /// A transfer may need two sockets while it connects, or three descriptors for a lookup. If idle
 /// connections leave it none, it waits.
@@ -27,8 +27,8 @@ const STARVED_PAUSE: Duration = Duration::from_millis(100);
 const ROUNDS: usize = 3;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Config {
-    pub policy: Policy,
+pub struct ClientConfig {
+    pub policy: EgressPolicy,
     /// The environment's proxy variables are never used.
     pub proxy: Option<String>,
     pub proxy_bypass: Rules,
@@ -38,10 +38,10 @@ pub struct Config {
     pub max_transfers: usize,
 }
 
-impl Default for Config {
+impl Default for ClientConfig {
     fn default() -> Self {
         Self {
-            policy: Policy::default(),
+            policy: EgressPolicy::default(),
             proxy: None,
             proxy_bypass: Rules::default(),
             ca_file: None,
@@ -53,31 +53,31 @@ impl Default for Config {
 
 /// Names one attempt. Never used twice by one client.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Token(usize);
+pub struct TransferId(usize);
 
 #[derive(Debug)]
-pub struct Finished {
-    pub token: Token,
+pub struct FinishedTransfer {
+    pub id: TransferId,
     pub outcome: Result<Response, Error>,
     pub elapsed: Duration,
 }
 
 pub struct Client {
-    config: Rc<Config>,
+    config: Rc<ClientConfig>,
     descriptors: usize,
     spool: Rc<Spool>,
     pools: Pools,
-    transfers: HashMap<Token, Transfer>,
-    deadlines: BTreeSet<(Instant, Token)>,
+    transfers: HashMap<TransferId, Transfer>,
+    deadlines: BTreeSet<(Instant, TransferId)>,
     /// Waiting for descriptors, and since when. Their clocks are stopped.
-    starved: VecDeque<(Instant, Token, Transfer)>,
-    finished: Vec<Finished>,
-    tokens: usize,
+    starved: VecDeque<(Instant, TransferId, Transfer)>,
+    finished: Vec<FinishedTransfer>,
+    last_id: usize,
 }
 
 impl Client {
     /// `descriptors` is how many the client may use. Bodies that don't fit in memory go to `spool`.
-    pub fn new(config: Config, descriptors: usize, spool: PathBuf) -> io::Result<Self> {
+    pub fn new(config: ClientConfig, descriptors: usize, spool: PathBuf) -> io::Result<Self> {
         Ok(Self {
             pools: Pools::new(slots(&config, descriptors))?,
             config: Rc::new(config),
@@ -87,13 +87,13 @@ impl Client {
             deadlines: BTreeSet::new(),
             starved: VecDeque::new(),
             finished: Vec::new(),
-            tokens: 0,
+            last_id: 0,
         })
     }
 
     /// A connection was checked only when it was made, so none is used again. That holds for the same
     /// settings too: the file of authorities may have changed.
-    pub fn configure(&mut self, config: Config) {
+    pub fn configure(&mut self, config: ClientConfig) {
         self.pools.retire(slots(&config, self.descriptors));
         self.config = Rc::new(config);
     }
@@ -108,25 +108,27 @@ impl Client {
         self.spool.in_memory()
     }
 
-    /// Starts the request's clock. Whatever happens, one `Finished` with this token follows.
-    pub fn start(&mut self, request: Request) -> Token {
-        self.tokens += 1;
-        let token = Token(self.tokens);
+    /// Starts the request's clock. Whatever happens, one `FinishedTransfer` with this id follows.
+    pub fn start(&mut self, request: Request) -> TransferId {
+        self.last_id += 1;
+        let id = TransferId(self.last_id);
         match request.check() {
-            Ok(()) => self.launch(token, Transfer::new(request)),
-            Err(invalid) => {
-                self.finished.push(Finished { token, outcome: Err(invalid.into()), elapsed: Duration::ZERO })
-            }
+            Ok(()) => self.launch(id, Transfer::new(request)),
+            Err(invalid) => self.finished.push(FinishedTransfer {
+                id,
+                outcome: Err(invalid.into()),
+                elapsed: Duration::ZERO,
+            }),
         }
-        token
+        id
     }
 
     /// Nothing more is heard of the attempt.
-    pub fn abort(&mut self, token: Token) {
-        self.take(token);
-        self.pools.abandon(token);
-        self.starved.retain(|(_, other, _)| *other != token);
-        self.finished.retain(|finished| finished.token != token);
+    pub fn abort(&mut self, id: TransferId) {
+        self.take(id);
+        self.pools.abandon(id);
+        self.starved.retain(|(_, other, _)| *other != id);
+        self.finished.retain(|finished| finished.id != id);
     }
 
     /// The longest that the caller may wait before `drive`; `None` for as long as it likes.
@@ -141,76 +143,82 @@ impl Client {
     }
 
     /// Does whatever can be done now, and returns the attempts that have ended.
-    pub fn drive(&mut self) -> Vec<Finished> {
+    pub fn drive(&mut self) -> Vec<FinishedTransfer> {
         sys::without_signals(|| {
             self.feed();
             for _ in 0..ROUNDS {
-                for (token, easy, result) in self.pools.drive() {
-                    self.hop_ended(token, easy, result);
+                for (id, easy, result) in self.pools.drive() {
+                    self.hop_ended(id, easy, result);
                 }
                 if self.pools.timeout() != Some(Duration::ZERO) {
                     break;
                 }
             }
-            // After the sockets: a response that arrived while our caller was busy is not a timeout.
+            // A response may have arrived in time while our caller was busy past the deadline. The sockets
+            // have just been read, so it is not taken for a timeout.
             self.expire();
         });
         std::mem::take(&mut self.finished)
     }
 
-    fn launch(&mut self, token: Token, mut transfer: Transfer) {
+    fn launch(&mut self, id: TransferId, mut transfer: Transfer) {
         let launched = transfer.hop(&self.config, &self.spool).and_then(|hop| {
             let mut easy = self.pools.handle(hop);
             hop::configure(&mut easy, &transfer.request).map_err(|error| Error::curl(&error, false))?;
-            self.pools.add(token, easy)
+            self.pools.add(id, easy)
         });
         match launched {
             Ok(()) => {
-                self.deadlines.insert((transfer.deadline(), token));
-                self.transfers.insert(token, transfer);
+                self.deadlines.insert((transfer.deadline(), id));
+                self.transfers.insert(id, transfer);
             }
-            Err(error) => self.finish(token, &transfer, Err(error)),
+            Err(error) => self.finish(id, &transfer, Err(error)),
         }
     }
 
-    fn take(&mut self, token: Token) -> Option<Transfer> {
-        let transfer = self.transfers.remove(&token)?;
-        self.deadlines.remove(&(transfer.deadline(), token));
+    fn take(&mut self, id: TransferId) -> Option<Transfer> {
+        let transfer = self.transfers.remove(&id)?;
+        self.deadlines.remove(&(transfer.deadline(), id));
         Some(transfer)
     }
 
-    fn finish(&mut self, token: Token, transfer: &Transfer, outcome: Result<Response, Error>) {
+    fn finish(&mut self, id: TransferId, transfer: &Transfer, outcome: Result<Response, Error>) {
         let outcome = outcome.map_err(|error| transfer.blame(error));
-        self.finished.push(Finished { token, outcome, elapsed: transfer.started.elapsed() });
+        self.finished.push(FinishedTransfer { id, outcome, elapsed: transfer.started.elapsed() });
     }
 
-    fn hop_ended(&mut self, token: Token, mut easy: curl::easy::Easy2<Hop>, result: Result<(), curl::Error>) {
-        let next = self.take(token).map(|mut transfer| (transfer.advance(&mut easy, result), transfer));
+    fn hop_ended(
+        &mut self,
+        id: TransferId,
+        mut easy: curl::easy::Easy2<Hop>,
+        result: Result<(), curl::Error>,
+    ) {
+        let next = self.take(id).map(|mut transfer| (transfer.advance(&mut easy, result), transfer));
         self.pools.recycle(easy);
         match next {
-            Some((Next::Hop, transfer)) => self.launch(token, transfer),
-            Some((Next::Starved, transfer)) => self.starved.push_back((Instant::now(), token, transfer)),
-            Some((Next::End(outcome), transfer)) => self.finish(token, &transfer, outcome),
+            Some((AfterHop::Hop, transfer)) => self.launch(id, transfer),
+            Some((AfterHop::Starved, transfer)) => self.starved.push_back((Instant::now(), id, transfer)),
+            Some((AfterHop::End(outcome), transfer)) => self.finish(id, &transfer, outcome),
             None => {}
         }
     }
 
     fn feed(&mut self) {
-        while let Some((_, token, mut transfer)) =
+        while let Some((_, id, mut transfer)) =
             self.starved.pop_front_if(|(since, ..)| since.elapsed() >= STARVED_PAUSE)
         {
             transfer.started = Instant::now();
-            self.launch(token, transfer);
+            self.launch(id, transfer);
         }
     }
 
     fn expire(&mut self) {
         let now = Instant::now();
-        while let Some(&(_, token)) = self.deadlines.first().filter(|(at, _)| *at <= now) {
+        while let Some(&(_, id)) = self.deadlines.first().filter(|(at, _)| *at <= now) {
             self.deadlines.pop_first();
-            let Some(transfer) = self.transfers.remove(&token) else { continue };
-            let progress = self.pools.abandon(token);
-            self.finish(token, &transfer, Err(transfer.timed_out(progress)));
+            let Some(transfer) = self.transfers.remove(&id) else { continue };
+            let progress = self.pools.abandon(id);
+            self.finish(id, &transfer, Err(transfer.timed_out(progress)));
         }
     }
 }
@@ -221,6 +229,6 @@ impl AsRawFd for Client {
     }
 }
 
-fn slots(config: &Config, descriptors: usize) -> usize {
+fn slots(config: &ClientConfig, descriptors: usize) -> usize {
     config.max_transfers.min(descriptors / DESCRIPTORS_PER_TRANSFER).max(1)
 }

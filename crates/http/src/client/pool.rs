@@ -13,21 +13,21 @@ use curl::easy::Easy2;
 use curl::multi::{Easy2Handle, Multi};
 use polling::{Event, Events, Poller};
 
-use super::Token;
+use super::TransferId;
 use super::hop::Hop;
-use super::transfer::Progress;
+use super::transfer::HopProgress;
 use crate::{Error, sys};
 
 const SPARE_HANDLES: usize = 256;
 /// A poller's key is the pool's number above this many bits of descriptor.
 const SOCKET_BITS: usize = 24;
 
-pub(super) type Ended = (Token, Easy2<Hop>, Result<(), curl::Error>);
+pub(super) type EndedHop = (TransferId, Easy2<Hop>, Result<(), curl::Error>);
 
 struct Pool {
     number: u8,
     // Before `multi`, so that they are dropped first.
-    handles: HashMap<Token, Easy2Handle<Hop>>,
+    handles: HashMap<TransferId, Easy2Handle<Hop>>,
     multi: Multi,
 }
 
@@ -81,27 +81,28 @@ impl Pools {
         }
     }
 
-    pub fn add(&mut self, token: Token, easy: Easy2<Hop>) -> Result<(), Error> {
+    pub fn add(&mut self, id: TransferId, easy: Easy2<Hop>) -> Result<(), Error> {
         let pool = self.pools.last_mut().expect("there is always a current pool");
         let added = pool.multi.add2(easy);
         let mut handle =
             added.map_err(|error| Error::Transport { message: error.description().into(), sent: false })?;
-        handle.set_token(token.0).map_err(|error| Error::curl(&error, false))?;
-        pool.handles.insert(token, handle);
+        handle.set_token(id.0).map_err(|error| Error::curl(&error, false))?;
+        pool.handles.insert(id, handle);
         Ok(())
     }
 
     /// Stops a transfer, and says how far it had got.
-    pub fn abandon(&mut self, token: Token) -> Progress {
-        let Some(pool) = self.pools.iter_mut().find(|pool| pool.handles.contains_key(&token)) else {
-            return Progress::default();
+    pub fn abandon(&mut self, id: TransferId) -> HopProgress {
+        let Some(pool) = self.pools.iter_mut().find(|pool| pool.handles.contains_key(&id)) else {
+            return HopProgress::default();
         };
-        // Removing a handle can wait for its resolver thread. Left alone, it ends when the lookup does.
-        if pool.handles.get_mut(&token).is_some_and(|handle| handle.get_mut().abandon_lookup()) {
-            return Progress { resolving: true, ..Progress::default() };
+        // libcurl looks names up in a thread, and removing the handle can wait for that thread, which would block
+        // our caller. Left alone, the handle ends when the lookup does, and dials nothing.
+        if pool.handles.get_mut(&id).is_some_and(|handle| handle.get_mut().abandon_lookup()) {
+            return HopProgress { resolving: true, ..HopProgress::default() };
         }
-        let easy = pool.handles.remove(&token).and_then(|handle| pool.multi.remove2(handle).ok());
-        easy.map(|easy| Progress::of(&easy)).unwrap_or_default()
+        let easy = pool.handles.remove(&id).and_then(|handle| pool.multi.remove2(handle).ok());
+        easy.map(|easy| HopProgress::of(&easy)).unwrap_or_default()
     }
 
     pub fn timeout(&self) -> Option<Duration> {
@@ -109,7 +110,7 @@ impl Pools {
     }
 
     /// A multi handle fails only when out of memory or misused; its transfers then end at their timeouts.
-    pub fn drive(&mut self) -> Vec<Ended> {
+    pub fn drive(&mut self) -> Vec<EndedHop> {
         self.events.clear();
         let _ = self.poller.wait(&mut self.events, Some(Duration::ZERO));
         let mut ended = Vec::new();
@@ -131,12 +132,13 @@ impl Pools {
 }
 
 impl Pool {
-    fn collect(&mut self, ended: &mut Vec<Ended>) {
+    fn collect(&mut self, ended: &mut Vec<EndedHop>) {
         let mut results = Vec::new();
-        self.multi.messages(|message| results.extend(message.token().ok().map(Token).zip(message.result())));
-        for (token, result) in results {
-            let easy = self.handles.remove(&token).and_then(|handle| self.multi.remove2(handle).ok());
-            ended.extend(easy.map(|easy| (token, easy, result)));
+        self.multi
+            .messages(|message| results.extend(message.token().ok().map(TransferId).zip(message.result())));
+        for (id, result) in results {
+            let easy = self.handles.remove(&id).and_then(|handle| self.multi.remove2(handle).ok());
+            ended.extend(easy.map(|easy| (id, easy, result)));
         }
     }
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use curl::easy::Easy2;
 
-use super::Config;
+use super::ClientConfig;
 use super::hop::{Hop, Route};
 use crate::body::Spool;
 use crate::url::Url;
@@ -28,7 +28,7 @@ pub(super) struct Transfer {
     looked_up: Option<IpAddr>,
 }
 
-pub(super) enum Next {
+pub(super) enum AfterHop {
     Hop,
     /// There was no descriptor for it. The same hop is tried again later.
     Starved,
@@ -37,14 +37,14 @@ pub(super) enum Next {
 
 /// How far a hop got. Times are from its start.
 #[derive(Default)]
-pub(super) struct Progress {
+pub(super) struct HopProgress {
     pub resolving: bool,
     pub resolved: Duration,
     pub connected: Duration,
     pub sent: bool,
 }
 
-impl Progress {
+impl HopProgress {
     pub fn of(easy: &Easy2<Hop>) -> Self {
         Self {
             resolving: false,
@@ -67,7 +67,7 @@ impl Transfer {
         self.started + self.request.timeout
     }
 
-    pub fn hop(&mut self, config: &Rc<Config>, spool: &Rc<Spool>) -> Result<Hop, Error> {
+    pub fn hop(&mut self, config: &Rc<ClientConfig>, spool: &Rc<Spool>) -> Result<Hop, Error> {
         let url = &self.request.url;
         let looked_up = self.looked_up.take();
         config.policy.check_host(&url.host)?;
@@ -88,65 +88,65 @@ impl Transfer {
         Ok(Hop::new(config, spool, &url.host, route))
     }
 
-    pub fn advance(&mut self, easy: &mut Easy2<Hop>, result: Result<(), curl::Error>) -> Next {
+    pub fn advance(&mut self, easy: &mut Easy2<Hop>, result: Result<(), curl::Error>) -> AfterHop {
         match result {
             Ok(()) => self.answered(easy),
             Err(error) => self.failed(easy, &error),
         }
     }
 
-    fn answered(&mut self, easy: &mut Easy2<Hop>) -> Next {
+    fn answered(&mut self, easy: &mut Easy2<Hop>) -> AfterHop {
         let status = easy.response_code().unwrap_or_default() as u16;
         let follow = self.request.follow_redirects && matches!(status, 301..=303 | 307 | 308);
         let Some(location) = easy.redirect_url_bytes().ok().flatten().filter(|_| follow) else {
-            return Next::End(easy.get_mut().take_response(status));
+            return AfterHop::End(easy.get_mut().take_response(status));
         };
         (self.redirects, self.seen) = (self.redirects + 1, true);
         let code = match Url::read(&String::from_utf8_lossy(location)) {
             Ok(_) if self.redirects > MAX_REDIRECTS => curl_sys::CURLE_TOO_MANY_REDIRECTS,
             Ok(url) => {
                 self.request.redirect(status, url);
-                return Next::Hop;
+                return AfterHop::Hop;
             }
             Err(reason) if reason.contains("scheme") => curl_sys::CURLE_UNSUPPORTED_PROTOCOL,
             Err(_) => curl_sys::CURLE_URL_MALFORMAT,
         };
-        Next::End(Err(Error::curl(&curl::Error::new(code), true)))
+        AfterHop::End(Err(Error::curl(&curl::Error::new(code), true)))
     }
 
-    fn failed(&mut self, easy: &mut Easy2<Hop>, error: &curl::Error) -> Next {
-        let (sent, answered) = (Progress::of(easy).sent, easy.response_code().is_ok_and(|code| code > 0));
+    fn failed(&mut self, easy: &mut Easy2<Hop>, error: &curl::Error) -> AfterHop {
+        let (sent, answered) = (HopProgress::of(easy).sent, easy.response_code().is_ok_and(|code| code > 0));
         let hop = easy.get_mut();
         if let Some(reason) = hop.stopped.take() {
-            return Next::End(Err(reason));
+            return AfterHop::End(Err(reason));
         }
         if error.is_out_of_memory() || error.code() == CURLE_TOO_LARGE {
             if answered {
                 let (what, limit) = ("a header of the response", CURL_MAX_RESPONSE_HEADER);
-                return Next::End(Err(Error::ResponseTooLarge { what, limit }));
+                return AfterHop::End(Err(Error::ResponseTooLarge { what, limit }));
             }
             // With a shorter URL, the limits on headers keep the whole below libcurl's.
             if self.request.url.as_str().len() > CURL_MAX_REQUEST_HEAD / 4 {
                 let (what, limit) = ("the URL with the request's header", CURL_MAX_REQUEST_HEAD);
-                return Next::End(Err(Invalid::TooLarge { what, limit }.into()));
+                return AfterHop::End(Err(Invalid::TooLarge { what, limit }.into()));
             }
         }
         match (hop.permitted, hop.refusal.take()) {
             (Some(address), _) if hop.route == Route::Lookup => {
                 self.looked_up = Some(address);
-                Next::Hop
+                AfterHop::Hop
             }
-            (None, Some(refusal)) => Next::End(Err(refusal.into())),
+            (None, Some(refusal)) => AfterHop::End(Err(refusal.into())),
             _ if hop.starved => {
                 self.seen |= sent;
-                Next::Starved
+                AfterHop::Starved
             }
-            _ => Next::End(Err(Error::curl(error, sent))),
+            _ => AfterHop::End(Err(Error::curl(error, sent))),
         }
     }
 
     /// The time not yet accounted for belongs to the phase that was under way.
-    pub fn timed_out(&self, progress: Progress) -> Error {
+    pub fn timed_out(&self, progress: HopProgress) -> Error {
         let total = self.started.elapsed();
         let resolved = if progress.resolving { total } else { progress.resolved.min(total) };
         let connected = if progress.sent { progress.connected.clamp(resolved, total) } else { total };

@@ -124,7 +124,7 @@ fn an_aborted_transfer_is_never_reported() {
     client.abort(aborted);
     gate.open();
     let last = client.start(request("GET", &server.url("/held")));
-    assert_eq!(finish(&mut client, 1).iter().map(|finished| finished.token).collect::<Vec<_>>(), [last]);
+    assert_eq!(finish(&mut client, 1).iter().map(|finished| finished.id).collect::<Vec<_>>(), [last]);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use flate2::write::GzEncoder;
 use outlast_http::endpoint::{Endpoint, Secrets};
-use outlast_http::{Config, Error, Request};
+use outlast_http::{ClientConfig, Error, Request};
 use outlast_testkit::http::{Authority, Reply, Server};
 
 use crate::{allowing, client, client_with, finish, get, pairs, request, send};
@@ -13,7 +13,7 @@ use crate::{allowing, client, client_with, finish, get, pairs, request, send};
 #[test]
 fn loopback_is_refused_in_every_spelling() {
     let server = Server::ok();
-    let mut client = client_with(Config::default());
+    let mut client = client_with(ClientConfig::default());
     for host in [
         "127.0.0.1",
         "localhost",
@@ -50,7 +50,7 @@ fn a_kept_connection_does_not_outlive_the_policy_that_allowed_it() {
     let url = format!("http://localhost:{}/", server.port());
     let mut client = client();
     get(&mut client, &url).unwrap();
-    client.configure(Config::default());
+    client.configure(ClientConfig::default());
     assert!(matches!(get(&mut client, &url), Err(Error::Refused(_))));
     assert_eq!(server.request_count(), 1);
 }
@@ -60,7 +60,7 @@ fn a_proxy_is_only_given_destinations_that_the_policy_allows() {
     let proxy = Server::start(|request| Reply::status(if request.method == "CONNECT" { 403 } else { 200 }));
     let origin = Server::ok();
     let (by_address, by_name) = (origin.url("/a"), format!("http://localhost:{}/b", origin.port()));
-    let through = |allow| client_with(Config { proxy: Some(proxy.url("")), ..allowing(allow) });
+    let through = |allow| client_with(ClientConfig { proxy: Some(proxy.url("")), ..allowing(allow) });
     for url in [&by_address, &by_name] {
         assert!(matches!(get(&mut through(""), url), Err(Error::Refused(_))));
     }
@@ -72,7 +72,7 @@ fn a_proxy_is_only_given_destinations_that_the_policy_allows() {
     assert_eq!(targets, [by_address.clone(), by_name, format!("127.0.0.1:{}", origin.port())]);
     assert_eq!(origin.connections(), 0);
 
-    let bypass = Config {
+    let bypass = ClientConfig {
         proxy: Some(proxy.url("")),
         proxy_bypass: "127.0.0.1".parse().unwrap(),
         ..allowing("127.0.0.1")
@@ -137,7 +137,7 @@ fn size_limits_count_decompressed_bytes_and_endless_headers() {
             Reply::status(200).header("Content-Encoding", "gzip").body(gzip.finish().unwrap())
         }
     });
-    let mut client = client_with(Config { max_response_bytes: 100_000, ..allowing("127.0.0.1") });
+    let mut client = client_with(ClientConfig { max_response_bytes: 100_000, ..allowing("127.0.0.1") });
     assert_eq!(get(&mut client, &server.url("/100000")).unwrap().body.bytes().unwrap(), vec![b'z'; 100_000]);
     for path in ["/100001", "/endless", "/headers"] {
         assert!(matches!(get(&mut client, &server.url(path)), Err(Error::ResponseTooLarge { .. })), "{path}");

@@ -8,15 +8,15 @@ use std::os::fd::AsRawFd;
 use std::time::Duration;
 
 use outlast_http::url::Url;
-use outlast_http::{Client, Config, Error, Finished, Request, Response};
+use outlast_http::{Client, ClientConfig, Error, FinishedTransfer, Request, Response};
 
-fn allowing(list: &str) -> Config {
-    let mut config = Config::default();
+fn allowing(list: &str) -> ClientConfig {
+    let mut config = ClientConfig::default();
     config.policy.allow = list.parse().unwrap();
     config
 }
 
-fn client_with(config: Config) -> Client {
+fn client_with(config: ClientConfig) -> Client {
     Client::new(config, 1000, std::env::temp_dir()).unwrap()
 }
 
@@ -29,7 +29,7 @@ fn request(method: &str, url: &str) -> Request {
 }
 
 /// Waits as the dispatcher does: on the one descriptor, for no longer than the client says.
-fn finish(client: &mut Client, count: usize) -> Vec<Finished> {
+fn finish(client: &mut Client, count: usize) -> Vec<FinishedTransfer> {
     let mut finished = Vec::new();
     while finished.len() < count {
         let timeout = client.timeout().expect("a transfer in flight has a deadline");

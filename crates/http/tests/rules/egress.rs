@@ -1,10 +1,10 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use outlast_http::egress::{Policy, Rules, classify};
+use outlast_http::egress::{EgressPolicy, Rules, classify};
 use proptest::prelude::*;
 
 fn permits(allow: &str, deny: &str, host: &str, address: &str) -> bool {
-    Policy { allow: allow.parse().unwrap(), deny: deny.parse().unwrap() }
+    EgressPolicy { allow: allow.parse().unwrap(), deny: deny.parse().unwrap() }
         .check(host, address.parse().unwrap())
         .is_ok()
 }

@@ -1,5 +1,5 @@
 //! The rules that need no network.
 
 mod egress;
-mod lanes;
+mod hosts;
 mod messages;

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use outlast_http::endpoint::{Endpoint, Secrets};
-use outlast_http::multipart::{self, Part};
+use outlast_http::multipart::{self, FormPart};
 use outlast_http::retry;
 use outlast_http::url::{self, Url};
 use outlast_http::{Request, SECOND, check_headers, find_header, text};
@@ -36,10 +36,10 @@ fn errors_about_urls_and_headers_repeat_no_secret() {
 }
 
 #[test]
-fn spellings_of_one_server_share_a_lane() {
-    assert_eq!(url::lane_of("HTTPS://u:p@Example.COM./a"), "example.com:443");
-    assert_eq!(url::lane_of("endpoint://%61%20b/x"), url::lane_of("endpoint://a b?y"));
-    assert_eq!(url::endpoint_of_lane(&url::lane_of("endpoint://a%20b/x")).as_deref(), Some("a b"));
+fn spellings_of_one_server_share_a_host_key() {
+    assert_eq!(url::host_key_of("HTTPS://u:p@Example.COM./a"), "example.com:443");
+    assert_eq!(url::host_key_of("endpoint://%61%20b/x"), url::host_key_of("endpoint://a b?y"));
+    assert_eq!(url::endpoint_of_host_key(&url::host_key_of("endpoint://a%20b/x")).as_deref(), Some("a b"));
 }
 
 #[test]
@@ -66,7 +66,7 @@ fn bad_options_are_named_but_not_repeated() {
         ("bearer_token", "secret\n"),
         ("password", "secret"),
         ("signing_secret", "secret!"),
-        ("token", "secret"),
+        ("id", "secret"),
     ] {
         let message = Secrets::from_options(&options(&[option])).err().unwrap().to_string();
         assert!(
@@ -110,7 +110,7 @@ fn an_endpoints_headers_replace_the_callers() {
 #[test]
 fn retries_stored_by_the_first_release_open_and_end_with_their_attempts() {
     let stored = r#"{"delay": 100, "backoff": 2.0, "max_delay": 900, "max_attempts": 3}"#;
-    let policy: retry::Policy = serde_json::from_str(stored).unwrap();
+    let policy: retry::RequestRetries = serde_json::from_str(stored).unwrap();
     assert_eq!([1, 2, 3].map(|attempt| policy.wait(attempt, None, 0.0)), [Some(100), Some(200), None]);
     assert_eq!((policy.wait(1, Some(5000), 0.5), policy.wait(3, Some(1), 0.5)), (Some(5000), None));
     assert_eq!([404, 408, 429, 500].map(|status| policy.retries_status(status)), [false, true, true, true]);
@@ -131,7 +131,7 @@ fn text_follows_its_charset_and_admits_its_losses() {
 #[test]
 fn a_parts_name_cannot_forge_a_header() {
     let part =
-        Part { name: "a\"\r\nX: y", filename: Some("f"), content_type: Some("image/png"), data: b"\0" };
+        FormPart { name: "a\"\r\nX: y", filename: Some("f"), content_type: Some("image/png"), data: b"\0" };
     let (kind, body) = multipart::encode(&[part]).unwrap();
     let expected = "--B\r\nContent-Disposition: form-data; name=\"a%22%0D%0AX: y\"; filename=\"f\"\r\n\
                     Content-Type: image/png\r\n\r\n\0\r\n--B--\r\n";
