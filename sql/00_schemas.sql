@@ -27,9 +27,21 @@ CREATE FUNCTION outlast._require_preload() RETURNS void
 COMMENT ON FUNCTION outlast._require_preload IS 'Raises unless the library is preloaded.';
 SELECT outlast._require_preload();
 
+DO $$
+BEGIN
+    CREATE FUNCTION outlast._library_version() RETURNS text
+        STABLE LANGUAGE c AS 'MODULE_PATHNAME', 'outlast_library_version_wrapper';
+EXCEPTION WHEN undefined_function THEN
+    RAISE object_not_in_prerequisite_state USING
+        MESSAGE = 'the server is still running the library of pg_outlast 0.1.0',
+        HINT = 'A new library is loaded by a restart. Restart the server, and then run this command again.';
+END
+$$;
+COMMENT ON FUNCTION outlast._library_version IS 'The version of the library that the server has loaded.';
+
 -- Not dumped: a restore makes a new installation, while pg_upgrade keeps this one.
 CREATE TABLE outlast.installation (
-    token bigint PRIMARY KEY,
+    stamp_base bigint PRIMARY KEY,
     id uuid NOT NULL,
     created_at timestamptz NOT NULL
 ) USING heap;

@@ -36,17 +36,38 @@ REVOKE ALL ON FUNCTION outlast._health_workflows FROM PUBLIC;
 CREATE FUNCTION outlast.outlast_health(caller oid) RETURNS SETOF outlast.finding
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    subject regproc;
+    subject record;
 BEGIN
     FOR subject IN
-        SELECT oid FROM pg_proc WHERE pronamespace = 'outlast'::regnamespace AND proname LIKE '\_health\_%' ORDER BY proname DESC
+        SELECT oid::regproc AS function, substr(proname, 9) AS name FROM pg_proc
+        WHERE pronamespace = 'outlast'::regnamespace AND proname LIKE '\_health\_%' ORDER BY proname DESC
     LOOP
-        RETURN QUERY EXECUTE format('SELECT * FROM %s()', subject);
+        -- What is broken may break its own check, and must not hide the others.
+        BEGIN
+            RETURN QUERY EXECUTE format('SELECT * FROM %s()', subject.function);
+        EXCEPTION WHEN OTHERS THEN
+            RETURN QUERY SELECT subject.name, 'error', format('The check failed: %s.', SQLERRM), 'See the other rows, and the server log.';
+        END;
     END LOOP;
 END
 $$;
 COMMENT ON FUNCTION outlast.outlast_health IS 'The work of outlast.health.';
 
+-- Not in C, since it must answer under the library of 0.1.0, which can't open this schema.
 CREATE FUNCTION outlast.health() RETURNS SETOF outlast.finding
-    LANGUAGE c AS 'MODULE_PATHNAME', 'delegate_wrapper';
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    BEGIN
+        PERFORM outlast._library_version();
+    EXCEPTION WHEN undefined_function THEN
+        RETURN QUERY
+        SELECT 'version', 'error',
+               format('Work is held: the pg_outlast library is version 0.1.0, but this database has version %s.', extversion),
+               format('Install pg_outlast %s, and restart the server.', extversion)
+        FROM pg_extension WHERE extname = 'pg_outlast';
+        RETURN;
+    END;
+    RETURN QUERY SELECT * FROM outlast.outlast_health(NULL);
+END
+$$;
 COMMENT ON FUNCTION outlast.health IS 'Whether work is being served; and if not, why, and what to do.';

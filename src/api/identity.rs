@@ -1,14 +1,15 @@
 //! The facts that views and policies filter by, and the hooks that the install script needs.
 
-use outlast_engine::Failure;
+use outlast_engine::{Failure, codec};
 use outlast_roster::{EARLIEST, Work};
 
 use crate::pg::{Call, Reply, catalog, shmem};
-use crate::store::Store;
+use crate::store::{Store, version};
 use crate::{export, wakeups};
 
 export!(
     outlast_require_preload,
+    outlast_library_version,
     outlast_me,
     outlast_is_superuser,
     outlast_stamp,
@@ -20,6 +21,10 @@ export!(
 fn outlast_require_preload(call: &Call) -> Result<Reply, Failure> {
     shmem::require()?;
     call.void()
+}
+
+fn outlast_library_version(call: &Call) -> Result<Reply, Failure> {
+    call.reply(version::LIBRARY)
 }
 
 fn outlast_me(call: &Call) -> Result<Reply, Failure> {
@@ -47,5 +52,5 @@ fn outlast_review_queues(call: &Call) -> Result<Reply, Failure> {
 }
 
 fn outlast_json(call: &Call) -> Result<Reply, Failure> {
-    call.reply(crate::pg::Jsonb(String::from_utf8_lossy(&call.required::<Vec<u8>>(0, "utf8")).into_owned()))
+    call.reply(crate::pg::Jsonb(codec::json_text(&call.required::<Vec<u8>>(0, "utf8"))?.to_owned()))
 }

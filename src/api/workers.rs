@@ -4,7 +4,7 @@ use outlast_engine::Failure;
 use outlast_roster::{Job, Oid, Reason, Slot, SlotPhase};
 
 use crate::pg::{Call, Reply, Timestamp, catalog, process, shmem, wal};
-use crate::store::{Store, instance};
+use crate::store::{Store, instance, version};
 use crate::{export, settings};
 
 export!(outlast_workers, outlast_worker_health);
@@ -79,7 +79,7 @@ fn observe(database: Oid) -> Observed {
 }
 
 fn outlast_worker_health(call: &Call) -> Result<Reply, Failure> {
-    Store::open()?;
+    let mismatch = Store::open_any_version()?.version().mismatch();
     let seen = observe(catalog::current_database());
     call.rows(|rows| {
         // Each check gives its first problem, or else says that all is well.
@@ -90,6 +90,19 @@ fn outlast_worker_health(call: &Call) -> Result<Reply, Failure> {
             Some((_, status, detail, hint)) => rows.add(&[&name, status, detail, hint]),
             None => rows.add(&[&name, &"ok", &fine, &None::<String>]),
         };
+        match &mismatch {
+            Some(failure) => rows.add(&[
+                &"version",
+                &"error",
+                &format!("Work is held: {}.", failure.message),
+                &failure.hint,
+            ]),
+            None => check(
+                "version",
+                &format!("The library and the schema are version {}.", version::LIBRARY),
+                &[],
+            ),
+        }
         let (blocked, standby) = (|reason| seen.blocks.contains(&reason), wal::in_recovery());
         let execution = [
             (

@@ -6,7 +6,7 @@ use outlast_roster::{EARLIEST, NEVER, SECOND, Time};
 
 use super::queue::Access;
 use super::settings;
-use super::settle::{is_passing, warn_once};
+use super::settle::warn_once;
 use crate::pg::datum::Array;
 use crate::pg::{self, Timestamp, guc, process, xact};
 use crate::store::Store;
@@ -59,12 +59,13 @@ fn responses(store: &Store, cutoff: Time, now: Time) -> (Option<Time>, Time) {
 /// Halves a batch until the rows that can't be deleted are found. Each of those is spared for another TTL.
 fn delete(store: &Store, rows: &[(String, Timestamp, bool)], now: Time) {
     let places = Array(rows.iter().map(|(place, ..)| place).collect());
-    let outcome = xact::nested(|| {
-        Ok(store.execute("DELETE FROM net._http_response WHERE ctid = ANY ($1::tid[])", &[&places]))
-    });
+    let outcome = xact::nested_work(|| {
+        store.execute_with_triggers("DELETE FROM net._http_response WHERE ctid = ANY ($1::tid[])", &[&places])
+    })
+    .unwrap_or_else(|failure| pg::raise(failure));
     match (outcome, rows) {
         (Ok(_), _) => {}
-        (Err(failure), _) if is_passing(&failure) || rows.is_empty() => pg::raise(failure),
+        (Err(failure), []) => pg::raise(failure),
         (Err(failure), [(_, _, spared)]) => {
             if !spared {
                 warn_once("delete an expired response", &failure);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
-use outlast_engine::{Failure, sqlstate};
+use outlast_engine::{Failure, codec, sqlstate};
 use outlast_http::endpoint::{Endpoint, Secrets};
 use outlast_http::url::Destination;
 use outlast_http::{Headers, Invalid, Request, retry};
@@ -17,7 +17,7 @@ use super::queue::RequestQueue;
 use super::{Callback, max_request_bytes};
 use crate::pg::spi::Row;
 use crate::pg::{Jsonb, catalog};
-use crate::store::{self, Store};
+use crate::store::Store;
 
 pub const DEFAULT_TIMEOUT: i32 = 5000;
 
@@ -38,11 +38,11 @@ pub struct Options {
 impl Options {
     pub fn of(row: &Row) -> Result<Self, Failure> {
         row.get::<Option<Jsonb>>("options")
-            .map_or(Ok(Self::default()), |json| store::decode(json.0.as_bytes()))
+            .map_or(Ok(Self::default()), |json| codec::decode(json.0.as_bytes()))
     }
 
     pub fn to_column(&self) -> Option<Jsonb> {
-        (*self != Self::default()).then(|| Jsonb(String::from_utf8_lossy(&store::encode(self)).into_owned()))
+        (*self != Self::default()).then(|| Jsonb(serde_json::json!(self).to_string()))
     }
 }
 
@@ -70,7 +70,7 @@ impl Message {
     pub fn read(queue: RequestQueue, row: &Row) -> Result<Self, Failure> {
         check_body_size(body_size(row))?;
         if queue == RequestQueue::Steps {
-            return store::decode(&row.get::<Vec<u8>>("head"));
+            return codec::decode(&row.get::<Vec<u8>>("head"));
         }
         Ok(Self {
             method: row.get::<String>("method").to_ascii_uppercase(),

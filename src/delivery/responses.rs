@@ -11,7 +11,7 @@ use super::message::Options;
 use super::settings;
 use crate::pg::datum::Array;
 use crate::pg::spi::Row;
-use crate::pg::{self, Jsonb, Timestamp, ToDatum, guc, process};
+use crate::pg::{self, Jsonb, Timestamp, ToDatum, WorkError, guc, process};
 use crate::store::{Owner, Store};
 use crate::wakeups;
 
@@ -151,20 +151,24 @@ pub fn cancel(store: &Store, pending: QueuedRequest) -> Result<(), Failure> {
         &[(pending, &Attempt { outcome: Err(SendError::Cancelled), started_at: now, ended_at: now })],
         Evasion::default(),
     )
+    .map_err(Failure::from)
 }
 
 pub(super) fn write(
     store: &Store,
     batch: &[(QueuedRequest, &Attempt)],
     evasion: Evasion,
-) -> Result<(), Failure> {
+) -> Result<(), WorkError> {
     let now = process::now();
     let (mut ended, mut replies) = (Vec::new(), Vec::new());
     for (pending, attempt) in batch {
         if let Some(due) = pending.retry_at(attempt) {
             let sql = "UPDATE net.http_request_queue SET due = $2, attempts_made = attempts_made + 1,
                        attempts = $3 WHERE id = $1";
-            store.execute(sql, &[&pending.id, &Timestamp(due), &pending.history_with(attempt, Some(due))?]);
+            store.execute_with_triggers(
+                sql,
+                &[&pending.id, &Timestamp(due), &pending.history_with(attempt, Some(due))?],
+            )?;
             wakeups::work(Work::Http(due));
             continue;
         }
@@ -178,11 +182,14 @@ pub(super) fn write(
     if evasion.keep_request {
         ended.into_iter().for_each(|id| shelve(store, id));
     } else {
-        store.execute("DELETE FROM net.http_request_queue WHERE id = ANY ($1)", &[&Array(ended)]);
+        store.execute_with_triggers(
+            "DELETE FROM net.http_request_queue WHERE id = ANY ($1)",
+            &[&Array(ended)],
+        )?;
     }
     let settings: &[_] =
         if evasion.skip_triggers { &[(c"session_replication_role", c"replica")] } else { &[] };
-    guc::with(settings, || insert(store, &replies, now));
+    guc::with(settings, || insert(store, &replies, now))?;
     wakeups::work(Work::Retention(now + settings::ttl(store)));
     Ok(())
 }
@@ -193,7 +200,7 @@ fn end(
     pending: &QueuedRequest,
     attempt: &Attempt,
     now: Time,
-) -> Result<Option<StoredResponse>, Failure> {
+) -> Result<Option<StoredResponse>, WorkError> {
     let options = &pending.options;
     if let Some(key) = &options.dedup_key {
         // A dead letter outlives its key, which may be another request's by the time it is sent again.
@@ -206,7 +213,8 @@ fn end(
     }
     let mut reply = StoredResponse::new(pending, attempt)?;
     if let Some(callback) = &options.on_response {
-        reply.on_response_instance = Some(callback.start(store, &pending.owner, &reply, now)?);
+        reply.on_response_instance =
+            Some(callback.start(store, &pending.owner, &reply, now).map_err(WorkError::User)?);
     }
     let retriable = |policy: &outlast_http::retry::RequestRetries| {
         attempt.status().is_some_and(|status| policy.retries_status(status))
@@ -219,15 +227,15 @@ fn end(
                    SELECT id, method, url, headers, body, timeout_milliseconds, $2, $3, $4,
                        $5, idempotency_key, order_key, options, owner, owner_name, stamp
                    FROM net.http_request_queue WHERE id = $1";
-        store.execute(
+        store.execute_with_triggers(
             sql,
             &[&reply.id, &reply.status_code, &reply.error_msg, &Timestamp(now), &reply.attempts],
-        );
+        )?;
     }
     Ok(wanted.then_some(reply))
 }
 
-fn insert(store: &Store, replies: &[(StoredResponse, &Owner)], now: Time) {
+fn insert(store: &Store, replies: &[(StoredResponse, &Owner)], now: Time) -> Result<(), WorkError> {
     macro_rules! column {
         ($($field:tt).+) => { &Array(replies.iter().map(|row| &row.$($field).+).collect()) };
     }
@@ -251,8 +259,9 @@ fn insert(store: &Store, replies: &[(StoredResponse, &Owner)], now: Time) {
         &store.stamp(),
     ];
     if !replies.is_empty() {
-        store.execute(sql, &arguments);
+        store.execute_with_triggers(sql, &arguments)?;
     }
+    Ok(())
 }
 
 /// Leaves a request in the queue, never to be sent again, and out of the way of its line.

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
-use outlast_engine::{Failure, sqlstate};
+use outlast_engine::Failure;
 use outlast_http::Error;
 use outlast_http::url::endpoint_of_host_key;
 use outlast_roster::Work;
@@ -79,25 +79,14 @@ fn batches<'a, 'b>(
     })
 }
 
-/// Trouble that is not about one row, and that may pass: a lock, a full disk, a shutdown.
-pub fn is_passing(failure: &Failure) -> bool {
-    ["40", "53", sqlstate::LOCK_NOT_AVAILABLE, "57", "58"]
-        .iter()
-        .any(|class| failure.sqlstate.starts_with(class))
-}
-
 fn write(store: &Store, batch: &[(QueuedRequest, &Attempt)]) -> Result<(), Failure> {
-    let attempt = |rows, evasion| xact::nested(|| responses::write(store, rows, evasion));
-    let failure = match attempt(batch, Evasion::default()) {
-        Err(failure) if !is_passing(&failure) => failure,
-        outcome => return outcome,
-    };
+    let attempt = |rows, evasion| xact::nested_work(|| responses::write(store, rows, evasion));
+    let Err(failure) = attempt(batch, Evasion::default())? else { return Ok(()) };
     let [(pending, _)] = batch else { return batch.chunks(1).try_for_each(|one| write(store, one)) };
     warn_once("store a response as usual", &failure);
     for (skip_triggers, keep_request) in [(true, false), (false, true), (true, true)] {
-        match attempt(batch, Evasion { skip_triggers, keep_request }) {
-            Err(failure) if !is_passing(&failure) => {}
-            outcome => return outcome,
+        if attempt(batch, Evasion { skip_triggers, keep_request })?.is_ok() {
+            return Ok(());
         }
     }
     // Sending it again would only end the same way.

@@ -1,6 +1,8 @@
 //! Workflows' requests. They have a queue of their own, so that emptying `net`'s strands no workflow.
 
-use outlast_engine::{Event, Failure, HttpBody, HttpCall, Report, TaskId, Value, http_value, sqlstate};
+use outlast_engine::{
+    Event, Failure, HttpBody, HttpCall, Report, TaskId, Value, codec, http_value, sqlstate,
+};
 use outlast_http::{Error, multipart, url};
 use outlast_roster::{MILLISECOND, Work};
 
@@ -10,7 +12,7 @@ use crate::pg::datum::Array;
 use crate::pg::spi::Row;
 use crate::pg::table::Scan;
 use crate::pg::{Timestamp, process};
-use crate::store::{self, Owner, Store, inbox};
+use crate::store::{Owner, Store, inbox};
 use crate::{settings, wakeups};
 
 pub struct RequestingStep {
@@ -68,7 +70,7 @@ pub fn enqueue_step(
         ("task", &(task.0 as i64)),
         ("lane", &host),
         ("due", &Timestamp(now)),
-        ("head", &store::encode(&head)),
+        ("head", &codec::encode(&head)),
         ("body", &body),
         ("owner", &owner.oid),
         ("owner_name", &owner.name),

@@ -70,6 +70,8 @@ fn clear_extension(concerns: impl Fn(Oid) -> bool) {
     // its views as it is parsed, and our code locks the anchor before any other table.
     views.into_iter().chain([anchor]).for_each(lock::own_relation);
     wakeups::survey();
+    // Workers that stood down for the old version are started again at the commit.
+    wakeups::reconfigured(None, Some(catalog::current_database()));
 }
 
 /// Evicts the database's workers, and keeps new ones out until this transaction ends. What they were

@@ -27,11 +27,13 @@ pub mod text;
 pub mod trigger_guard;
 pub mod utility;
 pub mod wal;
+mod work_error;
 pub mod xact;
 
 pub use datum::{Cell, Interval, Jsonb, Timestamp, ToDatum};
 pub use error::{catch, raise};
 pub use function::{Call, Reply};
+pub use work_error::WorkError;
 
 pub type Oid = u32;
 

@@ -114,6 +114,20 @@ pub fn run<T>(
     }
 }
 
+/// Raises if `sql` doesn't fit the tables as they now are. Runs nothing.
+pub fn check(sql: &'static str, arguments: &[&dyn ToDatum]) {
+    // SAFETY: SPI's protocol. Getting a kept plan analyses it again if need be, and counts a reference.
+    unsafe {
+        pg_sys::SPI_connect();
+        let plan = plan(sql, arguments.iter().map(|argument| argument.sql_type()).collect());
+        let planned = pg_sys::SPI_plan_get_cached_plan(plan);
+        if !planned.is_null() {
+            pg_sys::ReleaseCachedPlan(planned, pg_sys::CurrentResourceOwner);
+        }
+        pg_sys::SPI_finish();
+    }
+}
+
 unsafe fn plan(sql: &'static str, types: Vec<pg_sys::Oid>) -> pg_sys::SPIPlanPtr {
     let mut key = (sql.as_ptr() as usize, sql.len(), types);
     if let Some(plan) = PLANS.with_borrow(|plans| plans.get(&key).copied()) {

@@ -6,7 +6,7 @@ use std::ffi::{c_int, c_void};
 use outlast_engine::Failure;
 use pgrx::pg_sys::{self, XactEvent};
 
-use super::{catch, memory, process, text};
+use super::{WorkError, catch, memory, process, text};
 
 const COMMIT_OFF: c_int = pg_sys::SyncCommitLevel::SYNCHRONOUS_COMMIT_OFF as c_int;
 const COMMIT_LOCAL: c_int = pg_sys::SyncCommitLevel::SYNCHRONOUS_COMMIT_LOCAL_FLUSH as c_int;
@@ -55,13 +55,34 @@ pub fn split() {
 
 /// Runs `body` in a transaction with the session's own characteristics, and with no snapshot yet.
 pub fn run<T>(durability: Durability, body: impl FnOnce() -> Result<T, Failure>) -> Result<T, Failure> {
+    transaction(durability, body, |failure| failure)
+}
+
+/// The same for a step, which is to blame if the commit fails, as it may under SERIALIZABLE.
+pub fn run_step<T>(
+    durability: Durability,
+    body: impl FnOnce() -> Result<T, WorkError>,
+) -> Result<T, WorkError> {
+    transaction(durability, body, WorkError::of_step)
+}
+
+/// Like `catch`, for a `body` whose own errors have another type.
+fn catch_as<T, E: From<Failure>>(body: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
+    catch(|| Ok(body()))?
+}
+
+fn transaction<T, E: From<Failure>>(
+    durability: Durability,
+    body: impl FnOnce() -> Result<T, E>,
+    commit_error: fn(Failure) -> E,
+) -> Result<T, E> {
     commit_as(durability);
     // SAFETY: a worker's top level is outside any transaction, and stays so: every path ends the
     // transaction. The commit level is put back before anything could read it as a setting.
     unsafe {
         let outer = pg_sys::CurrentMemoryContext;
         let mut configured = None;
-        let outcome = catch(|| {
+        let outcome = catch_as(|| {
             pg_sys::SetCurrentStatementStartTimestamp();
             pg_sys::StartTransactionCommand();
             let value = body()?;
@@ -72,8 +93,11 @@ pub fn run<T>(durability: Durability, body: impl FnOnce() -> Result<T, Failure>)
                 Durability::Local => level.min(COMMIT_LOCAL),
                 Durability::Deferred => COMMIT_OFF,
             };
-            pg_sys::CommitTransactionCommand();
-            Ok(value)
+            catch(|| {
+                pg_sys::CommitTransactionCommand();
+                Ok(value)
+            })
+            .map_err(commit_error)
         });
         if let Some(level) = configured {
             pg_sys::synchronous_commit = level;
@@ -120,12 +144,25 @@ pub fn writable<T>(body: impl FnOnce() -> Result<T, Failure>) -> Result<T, Failu
 
 /// Runs `body` so that its failure undoes only its own work.
 pub fn nested<T>(body: impl FnOnce() -> Result<T, Failure>) -> Result<T, Failure> {
+    subtransaction(body)
+}
+
+/// The same for one item of a worker's batch. The inner error is the user's, and ends that item alone.
+pub fn nested_work<T>(body: impl FnOnce() -> Result<T, WorkError>) -> Result<Result<T, Failure>, Failure> {
+    match subtransaction(body) {
+        Ok(value) => Ok(Ok(value)),
+        Err(WorkError::User(failure)) => Ok(Err(failure)),
+        Err(other) => Err(other.into()),
+    }
+}
+
+fn subtransaction<T, E: From<Failure>>(body: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
     // SAFETY: PL/pgSQL's sequence for a block with an exception handler.
     unsafe {
         let (context, owner) = (pg_sys::CurrentMemoryContext, pg_sys::CurrentResourceOwner);
         pg_sys::BeginInternalSubTransaction(std::ptr::null());
         pg_sys::CurrentMemoryContext = context;
-        let outcome = catch(|| {
+        let outcome = catch_as(|| {
             let value = body()?;
             pg_sys::ReleaseCurrentSubTransaction();
             Ok(value)

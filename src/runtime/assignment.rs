@@ -1,11 +1,11 @@
 //! Choosing an executor's next step, under the instance's lock.
 
-use outlast_engine::{Failure, Micros, TaskId, sqlstate};
+use outlast_engine::{Failure, Micros, StatementError, TaskId, sqlstate};
 use outlast_roster::{MILLISECOND, Oid, QueuePosition, SlotTicket, StepQueueKey};
 use serde::{Deserialize, Serialize};
 
 use crate::pg::lock::LockWait;
-use crate::pg::{process, shmem, xact};
+use crate::pg::{WorkError, process, shmem, xact};
 use crate::runtime::locked_instance::{Handoff, InboxProgress, LockOutcome, LockedInstance};
 use crate::store::cursor::{self, BegunStep};
 use crate::store::{Store, launch};
@@ -64,21 +64,24 @@ impl Claimant {
             locked.save(Handoff::Keep);
             return Ok(None);
         }
-        Ok(self.conclude(locked, false))
+        let (assignment, handoff) = self.choose(&mut locked)?;
+        save(locked, handoff);
+        Ok(assignment)
     }
 
     /// Claims the instance's next step unless `yielding`, and saves the instance.
     pub fn conclude(self, mut locked: LockedInstance, yielding: bool) -> Option<Assignment> {
-        let (assignment, handoff) =
-            if yielding { (None, Handoff::Requeue) } else { self.choose(&mut locked) };
-        if locked.has_ended() {
-            xact::commit_durably();
-        }
-        locked.save(handoff);
+        let chosen = if yielding { Ok((None, Handoff::Requeue)) } else { self.choose(&mut locked) };
+        // The next step's trouble must not roll back the one that has just run. The next `take` reports it.
+        let (assignment, handoff) = chosen.unwrap_or_else(|_| {
+            self.put_off(locked.now);
+            (None, Handoff::Requeue)
+        });
+        save(locked, handoff);
         assignment
     }
 
-    fn choose(self, locked: &mut LockedInstance) -> (Option<Assignment>, Handoff) {
+    fn choose(self, locked: &mut LockedInstance) -> Result<(Option<Assignment>, Handoff), Failure> {
         for _ in 0..MAX_REFUSED {
             let (steps, now): (Vec<_>, _) =
                 (locked.state.sql_tasks().into_iter().map(|task| locked.step(task)).collect(), locked.now);
@@ -89,7 +92,7 @@ impl Claimant {
                 })
             });
             let Some(((step, more), unclean_at)) = claim else { break };
-            let Some(step) = step else { return (None, Handoff::Keep) };
+            let Some(step) = step else { return Ok((None, Handoff::Keep)) };
             let task = TaskId(step.task);
 
             let earlier = locked.cursor.attempts.iter().find(|attempt| attempt.task == task);
@@ -97,14 +100,15 @@ impl Claimant {
                 earlier.map_or(0, |attempt| attempt.crashes + i32::from(attempt.begun_at <= unclean_at));
             let sql = match self.statement(locked, task, crashes) {
                 Ok(sql) => sql,
-                Err(failure) => {
+                Err(WorkError::User(failure)) => {
                     locked.fail_task(task, failure);
                     continue;
                 }
+                Err(error) => return Err(error.into()),
             };
             if crashes >= SUSPECT_AT && !shmem::roster(|roster| roster.isolate(self.ticket)) {
                 self.put_off(now);
-                return (None, Handoff::Keep);
+                return Ok((None, Handoff::Keep));
             }
             locked.cursor.attempts.retain(|attempt| attempt.task != task);
             locked.cursor.attempts.push(BegunStep { task, begun_at: now, crashes });
@@ -115,31 +119,40 @@ impl Claimant {
             }
             let assignment =
                 Assignment { epoch: step.epoch, instance: step.instance, task, token: step.token(), sql };
-            return (Some(assignment), if more { Handoff::Offer } else { Handoff::Keep });
+            return Ok((Some(assignment), if more { Handoff::Offer } else { Handoff::Keep }));
         }
-        (None, Handoff::Requeue)
+        Ok((None, Handoff::Requeue))
     }
 
-    fn statement(self, locked: &LockedInstance, task: TaskId, crashes: i32) -> Result<String, Failure> {
-        launch::admit(self.queue.role, self.queue.target)?;
+    fn statement(self, locked: &LockedInstance, task: TaskId, crashes: i32) -> Result<String, WorkError> {
+        launch::admit(self.queue.role, self.queue.target).map_err(WorkError::User)?;
         if crashes >= settings::MAX_STEP_CRASHES.get() {
-            return Err(Failure::new(
-                sqlstate::CRASH_SHUTDOWN,
-                format!("the step was running at {crashes} crashes, and is not tried again"),
-            )
-            .with_hint(
-                "See the server log. Once the cause is mended, df.retry_failed goes on from this step.",
+            return Err(WorkError::User(
+                Failure::new(
+                    sqlstate::CRASH_SHUTDOWN,
+                    format!("the step was running at {crashes} crashes, and is not tried again"),
+                )
+                .with_hint(
+                    "See the server log. Once the cause is mended, df.retry_failed goes on from this step.",
+                ),
             ));
         }
         locked
             .with_machine(|machine, state| machine.statement(state, task, self.standard_conforming_strings))
             .map_err(|error| match error {
-                outlast_engine::StatementError::User(failure) => failure,
-                outlast_engine::StatementError::Engine(failure) => crate::pg::raise(failure),
+                StatementError::User(failure) => WorkError::User(failure),
+                StatementError::Engine(failure) => WorkError::Engine(failure),
             })
     }
 
     fn put_off(self, now: Micros) {
         process::wake(shmem::roster(|roster| roster.put_off(self.ticket, now + PUT_OFF)));
     }
+}
+
+fn save(locked: LockedInstance, handoff: Handoff) {
+    if locked.has_ended() {
+        xact::commit_durably();
+    }
+    locked.save(handoff);
 }

@@ -6,7 +6,7 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use outlast_engine::{Failure, sqlstate};
+use outlast_engine::{Failure, codec, sqlstate};
 use outlast_roster::{Oid, RequestState, Work};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::remote_step::{Post, Take};
 use crate::pg::{self, process, shmem};
 use crate::store::launch::Launch;
-use crate::{store, wakeups};
+use crate::wakeups;
 
 const DIRECTORY: &str = "base/pgsql_tmp";
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -34,14 +34,14 @@ fn path(serial: u64, part: &str) -> PathBuf {
 }
 
 fn write(path: PathBuf, value: &impl Serialize) -> Result<(), Failure> {
-    let bytes = store::encode(value);
+    let bytes = codec::encode(value);
     std::fs::create_dir_all(DIRECTORY).and_then(|()| std::fs::write(path, bytes)).map_err(trouble)
 }
 
 fn read<T: DeserializeOwned>(path: PathBuf) -> Result<T, Failure> {
     let bytes = std::fs::read(&path).map_err(trouble)?;
     let _ = std::fs::remove_file(path);
-    store::decode(&bytes)
+    codec::decode(&bytes)
 }
 
 fn trouble(error: std::io::Error) -> Failure {

@@ -185,13 +185,13 @@ impl<'a> LockedInstance<'a> {
         }
     }
 
-    /// Fails with the task that could not be started.
+    /// Fails with a task that was refused, before anything was written for it. The engine's own errors are raised.
     fn perform(&mut self, command: Command) -> Result<(), (TaskId, Failure)> {
         let (store, number) = (self.store, self.instance.number);
         match command {
             Command::Send { task, call } => self.send(task, &call).map_err(|failure| (task, failure))?,
             Command::StartChild { task, name, input } => {
-                xact::nested(|| self.start_child(task, &name, input)).map_err(|failure| (task, failure))?;
+                self.start_child(task, &name, input).map_err(|failure| (task, failure))?;
             }
             Command::Abandon { task, kind: TaskKind::Sql } => wakeups::interrupt(self.step(task)),
             Command::Abandon { task, kind: TaskKind::Http } => delivery::abandon_step(store, number, task),

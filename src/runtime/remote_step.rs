@@ -6,13 +6,13 @@
 //! own id is a later one, and is flushed, the step's can never be issued again.
 
 use outlast_engine::{Event, Failure, TaskId};
-use outlast_roster::{Oid, QueuePosition, SlotTicket, StepQueueKey};
+use outlast_roster::{Job, Oid, QueuePosition, Reason, SlotTicket, StepQueueKey};
 use serde::{Deserialize, Serialize};
 
 use super::assignment::{Assignment, Claimant};
 use super::locked_instance::{Handoff, InboxProgress, LockOutcome, LockedInstance};
 use crate::pg::lock::LockWait;
-use crate::pg::{catalog, xact};
+use crate::pg::{catalog, process, shmem, xact};
 use crate::store::{Epoch, Store, inbox};
 
 #[derive(Serialize, Deserialize)]
@@ -54,6 +54,15 @@ impl Take {
             queue: StepQueueKey { home: catalog::current_database(), target: self.target, role: self.role },
             standard_conforming_strings: self.standard_conforming_strings,
         };
+        if !store.is_current() {
+            // The executor can't see this database's version, so it is sent away from here.
+            let now = process::now();
+            process::wake(shmem::roster(|roster| {
+                roster.stand_down(claimant.ticket, Reason::Version, now);
+                roster.replace(|job| job == Job::Executor(claimant.queue))
+            }));
+            return Ok(None);
+        }
         claimant.take(store, QueuePosition { at: self.from.0, id: self.from.1 }, LockWait::No)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use outlast_engine::{Failure, Storage, sqlstate};
+use outlast_engine::{Failure, Storage, codec, sqlstate};
 
 use super::{Epoch, Store, inbox, launch};
 use crate::pg::table::{RowId, Scan};
@@ -56,7 +56,7 @@ impl Storage for Blobs<'_> {
         let read = |row: &pg::table::Row| (row.id(), row.get::<Vec<u8>>("data"));
         let (row, data) = table.first(Scan::on(c"signal_pkey", &[&self.instance, &name]).live(true), read)?;
         table.delete(&[row]);
-        Some(super::decode(&data).unwrap_or_else(|failure| pg::raise(failure)))
+        Some(codec::decode(&data).unwrap_or_else(|failure| pg::raise(failure)))
     }
 }
 
@@ -91,7 +91,7 @@ fn has_room(store: &Store, instance: i64, id: i64, limit: usize) -> bool {
     count < limit
 }
 
-/// Keeps a signal until a wait takes it, and prods the instance to look.
+/// Keeps a signal until a wait takes it, and has the instance look.
 pub fn add_signal(store: &Store, instance: i64, name: &str, data: &serde_json::Value) -> Result<(), Failure> {
     if name.len() > MAX_SIGNAL_NAME_BYTES {
         return Err(Failure::new(
@@ -109,6 +109,6 @@ pub fn add_signal(store: &Store, instance: i64, name: &str, data: &serde_json::V
     }
     let data = launch::payload("signal data", data)?;
     store.table(c"signal").insert(&[("instance", &instance), ("name", &name), ("id", &id), ("data", &data)]);
-    inbox::prod(store, instance);
+    inbox::announce_signals(store, instance);
     Ok(())
 }

@@ -2,13 +2,13 @@
 
 use std::cell::Cell;
 
-use outlast_engine::{Micros, TaskId};
+use outlast_engine::{Micros, TaskId, codec};
 use outlast_roster::{NEVER, Oid, QueuePosition, StepQueueKey, Work};
 use serde::{Deserialize, Serialize};
 
 use super::{QueueIndex, Store};
 use crate::pg::table::{Row, RowHint, RowId, Scan, Table, Values};
-use crate::pg::{Timestamp, catalog};
+use crate::pg::{self, Timestamp, catalog};
 use crate::wakeups;
 
 /// The key's second column changes once in this many versions, and lookups take the highest. So under an
@@ -70,7 +70,7 @@ pub fn table(store: &Store) -> Table {
 pub fn find(store: &Store, instance: i64, live: bool) -> Option<Found> {
     let read = |row: &Row| {
         let time = |column| row.get::<Option<Timestamp>>(column).map(|time| time.0);
-        let attempts = row.get::<Option<Vec<u8>>>("attempts").and_then(|bytes| super::decode(&bytes).ok());
+        let attempts = row.get::<Option<Vec<u8>>>("attempts").map(|bytes| codec::decode(&bytes));
         let cursor = Cursor {
             instance,
             owner: row.get("owner"),
@@ -85,7 +85,7 @@ pub fn find(store: &Store, instance: i64, live: bool) -> Option<Found> {
             cancelled: row.get("cancelled"),
             paused: row.get("paused"),
             undoing: row.get("undoing"),
-            attempts: attempts.unwrap_or_default(),
+            attempts: attempts.transpose().unwrap_or_else(|failure| pg::raise(failure)).unwrap_or_default(),
             state: row.get("state"),
         };
         Found { row: row.id(), stamp: row.get("stamp"), is_own: row.is_uncommitted(), cursor }
@@ -156,7 +156,7 @@ impl Cursor {
             ("cancelled", &self.cancelled),
             ("paused", &self.paused),
             ("undoing", &self.undoing),
-            ("attempts", &(!self.attempts.is_empty()).then(|| super::encode(&self.attempts))),
+            ("attempts", &(!self.attempts.is_empty()).then(|| codec::encode(&self.attempts))),
             ("state", &self.state),
         ];
         let id = match row {

@@ -36,7 +36,7 @@ fn column(store: &Store, definition: i64, name: &str) -> Option<String> {
 pub fn graph(store: &Store, definition: i64) -> Result<Rc<Graph>, Failure> {
     let missing =
         || Failure::new(sqlstate::UNDEFINED_OBJECT, "the instance's workflow definition no longer exists");
-    instance::parse_graph(&column(store, definition, "graph").ok_or_else(missing)?)
+    Ok(instance::stored_graph(&column(store, definition, "graph").ok_or_else(missing)?))
 }
 
 /// The id of the newest definition of any name.

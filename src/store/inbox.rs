@@ -29,9 +29,10 @@ pub fn post(store: &Store, instance: i64, event: &Event) {
 }
 
 /// Has the instance look for signals. One look finds all that this transaction sends.
-pub fn prod(store: &Store, instance: i64) {
-    let is_own_prod = |row: &Row| row.is_uncommitted() && row.get::<String>("kind") == "signal";
-    let newest = table(store).first(Scan::on(c"inbox_pkey", &[&instance]).backward().live(true), is_own_prod);
+pub fn announce_signals(store: &Store, instance: i64) {
+    let is_own_announcement = |row: &Row| row.is_uncommitted() && row.get::<String>("kind") == "signal";
+    let newest =
+        table(store).first(Scan::on(c"inbox_pkey", &[&instance]).backward().live(true), is_own_announcement);
     if newest != Some(true) {
         post(store, instance, &Event::Tick);
     }

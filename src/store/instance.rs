@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use outlast_engine::{Context, Failure, Micros, TaskId, sqlstate};
+use outlast_engine::{Context, Failure, Micros, TaskId, codec, sqlstate};
 use outlast_graph::Graph;
 use outlast_roster::Oid;
 use serde::{Deserialize, Serialize};
@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::queues::Placement;
 use super::{Owner, Store, definitions};
 use crate::pg::table::{Row, Scan, Table};
-use crate::pg::{Timestamp, catalog};
+use crate::pg::{self, Timestamp, catalog};
 use crate::settings;
 
 const CACHE_ENTRIES: usize = 256;
@@ -46,7 +46,8 @@ pub struct Parent {
 #[derive(Default)]
 struct Cache {
     instances: HashMap<(Oid, i64), Rc<Instance>>,
-    graphs: HashMap<String, Rc<Graph>>,
+    /// Each with whether it has passed this release's validation.
+    graphs: HashMap<String, (Rc<Graph>, bool)>,
     bytes: usize,
 }
 
@@ -67,11 +68,22 @@ pub fn table(store: &Store) -> Table {
 }
 
 pub fn parse_graph(text: &str) -> Result<Rc<Graph>, Failure> {
-    if let Some(graph) = CACHE.with_borrow(|cache| cache.graphs.get(text).cloned()) {
+    cached_graph(text, true)
+}
+
+/// For a graph that was accepted once, perhaps by an earlier release with other rules. Failing to read it is the
+/// engine's error, and is raised.
+pub fn stored_graph(text: &str) -> Rc<Graph> {
+    cached_graph(text, false).unwrap_or_else(|failure| pg::raise(failure))
+}
+
+fn cached_graph(text: &str, validate: bool) -> Result<Rc<Graph>, Failure> {
+    let cached = CACHE.with_borrow(|cache| cache.graphs.get(text).cloned());
+    if let Some((graph, _)) = cached.filter(|(_, is_validated)| *is_validated || !validate) {
         return Ok(graph);
     }
-    let graph = Rc::new(Graph::parse(text)?);
-    remember(text.len(), |cache| drop(cache.graphs.insert(text.to_owned(), graph.clone())));
+    let graph = Rc::new(if validate { Graph::parse(text)? } else { Graph::load(text)? });
+    remember(text.len(), |cache| drop(cache.graphs.insert(text.to_owned(), (graph.clone(), validate))));
     Ok(graph)
 }
 
@@ -169,7 +181,7 @@ fn read(store: &Store, number: i64) -> Result<(Instance, usize), Failure> {
     let read = |row: &Row| {
         let graph = match row.get::<Option<i64>>("definition") {
             Some(definition) => definitions::graph(store, definition)?,
-            None => parse_graph(&row.get::<String>("graph"))?,
+            None => stored_graph(&row.get::<String>("graph")),
         };
         let [input, variables] = ["input", "variables"].map(|column| row.get::<Option<Vec<u8>>>(column));
         let bytes = [&input, &variables]
@@ -181,8 +193,8 @@ fn read(store: &Store, number: i64) -> Result<(Instance, usize), Failure> {
         let context = Context {
             instance_id: instance_id.clone(),
             label: row.get("label"),
-            variables: variables.as_deref().map(super::decode).transpose()?.unwrap_or_default(),
-            input: input.as_deref().map(super::decode).transpose()?,
+            variables: variables.as_deref().map(codec::decode).transpose()?.unwrap_or_default(),
+            input: input.as_deref().map(codec::decode).transpose()?,
             seed: row
                 .get::<Vec<u8>>("seed")
                 .try_into()

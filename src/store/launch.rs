@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use outlast_engine::schedule::{TICK_VARIABLE, tick_name};
-use outlast_engine::{Failure, Micros, sqlstate, template};
+use outlast_engine::{Failure, Micros, codec, sqlstate, template};
 use outlast_graph::Graph;
 use outlast_roster::{EARLIEST, NEVER, Oid};
 use serde::{Deserialize, Serialize};
@@ -21,6 +21,8 @@ pub const MAX_LABEL_BYTES: usize = 2000;
 #[derive(Serialize, Deserialize)]
 pub enum Source {
     Text(String),
+    /// Another instance's graph, which is not validated again.
+    Stored(String),
     Definition(i64),
 }
 
@@ -70,6 +72,7 @@ impl Launch {
     pub fn write(&self, store: &Store) -> Result<(), Failure> {
         let (graph, text, definition) = match &self.source {
             Source::Text(text) => (instance::parse_graph(text)?, Some(text), None),
+            Source::Stored(text) => (instance::stored_graph(text), Some(text), None),
             Source::Definition(id) => (definitions::graph(store, *id)?, None, Some(*id)),
         };
         if self.label.as_ref().is_some_and(|label| label.len() > MAX_LABEL_BYTES) {
@@ -98,7 +101,7 @@ impl Launch {
             ("label", &self.label),
             ("database", &self.database),
             ("input", &input),
-            ("variables", &(!variables.is_empty()).then(|| super::encode(&variables))),
+            ("variables", &(!variables.is_empty()).then(|| codec::encode(&variables))),
             ("parent", &self.parent.map(|parent| parent.instance)),
             ("parent_task", &self.parent.map(|parent| parent.task.0 as i64)),
             ("depth", &self.parent.map(|parent| parent.depth)),
@@ -155,8 +158,8 @@ pub fn payload(what: &str, value: &serde_json::Value) -> Result<Vec<u8>, Failure
             format!("{what} is nested more than {MAX_DEPTH} levels deep"),
         ));
     }
-    let bytes = super::encode(value);
-    if bytes.len() > settings::max_result_bytes() {
+    let bytes = codec::encode(value);
+    if codec::json_text(&bytes)?.len() > settings::max_result_bytes() {
         return Err(Failure::new(
             sqlstate::PROGRAM_LIMIT_EXCEEDED,
             format!("{what} is larger than outlast.max_result_size"),

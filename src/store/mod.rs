@@ -14,6 +14,7 @@ pub mod repair;
 pub mod retention;
 pub mod schedules;
 pub mod snapshot;
+pub mod version;
 
 use std::cell::Cell;
 use std::ffi::CStr;
@@ -21,15 +22,13 @@ use std::marker::PhantomData;
 
 use outlast_engine::{Failure, sqlstate};
 use outlast_roster::{QueuePosition, Time};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use self::version::SchemaVersion;
 use crate::pg::datum::FromCell;
 use crate::pg::table::{Row, Scan, Table};
 use crate::pg::xact::{self, Durability};
-use crate::pg::{self, Oid, Timestamp, ToDatum, catalog, lock, shmem, spi};
-
-const STALE: &str = sqlstate::STALE_EPOCH;
+use crate::pg::{self, Oid, Timestamp, ToDatum, WorkError, catalog, lock, shmem, spi};
 
 /// One installation of the extension in this database: the extension's OID.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,6 +37,7 @@ pub struct Epoch(pub Oid);
 /// Proof that this transaction holds the engine's tables against DROP EXTENSION, and which they are.
 pub struct Store {
     installation: Installation,
+    version: SchemaVersion,
     _one_transaction: PhantomData<*const ()>,
 }
 
@@ -65,7 +65,7 @@ impl Epoch {
     /// Raises a stale error if the extension has been dropped since this epoch was captured.
     pub fn lock(self) -> Result<Store, Failure> {
         let store = Store::find().filter(|store| store.epoch() == self);
-        store.ok_or_else(|| Failure::new(STALE, "the pg_outlast extension was dropped"))
+        store.ok_or_else(|| WorkError::StaleEpoch.into())
     }
 
     /// One of a worker's own transactions.
@@ -78,13 +78,17 @@ impl Epoch {
     }
 }
 
-pub fn is_stale(failure: &Failure) -> bool {
-    failure.sqlstate == STALE
-}
-
 impl Store {
     /// For functions that SQL calls.
     pub fn open() -> Result<Store, Failure> {
+        let store = Store::open_any_version()?;
+        match store.version() {
+            SchemaVersion::Current | SchemaVersion::Older(_) => Ok(store),
+            SchemaVersion::Newer(_) => store.version.mismatch().map_or(Ok(store), Err),
+        }
+    }
+
+    pub fn open_any_version() -> Result<Store, Failure> {
         shmem::require()?;
         Store::find().ok_or_else(|| {
             Failure::new(
@@ -95,38 +99,58 @@ impl Store {
     }
 
     pub fn find() -> Option<Store> {
-        let store = |installation| Store { installation, _one_transaction: PhantomData };
+        let store = |installation, version| Store { installation, version, _one_transaction: PhantomData };
         if let Some(known) = KNOWN.get() {
             // Lock first, then check: the lock waits out a DROP that is under way.
             lock::share_relation(known.anchor);
             if catalog::relation_owner(known.anchor).is_some() {
-                return Some(store(known));
+                return Some(store(known, SchemaVersion::Current));
             }
             KNOWN.set(None);
         }
-        let installation = loop {
+        let (epoch, schema, anchor) = loop {
             let epoch = Epoch(catalog::extension()?);
             let schema = catalog::schema("outlast")?;
             let anchor = catalog::relation(schema, c"installation")?;
             lock::share_relation(anchor);
-            if catalog::relation_owner(anchor).is_none() || catalog::extension() != Some(epoch.0) {
-                continue;
+            if catalog::relation_owner(anchor).is_some() && catalog::extension() == Some(epoch.0) {
+                break (epoch, schema, anchor);
             }
-            if catalog::extension_of(anchor) != Some(epoch.0) {
-                return None;
-            }
-            let table = Table { schema, name: c"installation" };
-            let token: i64 = table.first(Scan::on(c"installation_pkey", &[]), |row| row.get("token"))?;
-            // A TEMPLATE copy has the same token, and must not take the rows for its own.
-            break Installation {
-                epoch,
-                schema,
-                anchor,
-                stamp: token ^ i64::from(catalog::current_database()),
-            };
         };
-        KNOWN.set(Some(installation));
-        Some(store(installation))
+        if catalog::extension_of(anchor) != Some(epoch.0) {
+            return None;
+        }
+        // An update holds the anchor until it ends, so this version stays good for the transaction.
+        let extensions = Table { schema: catalog::schema("pg_catalog")?, name: c"pg_extension" };
+        let (installed, is_uncommitted) = extensions
+            .first(Scan::on(c"pg_extension_oid_index", &[&epoch.0]).live(true), |row| {
+                (row.get::<String>("extversion"), row.is_uncommitted())
+            })?;
+        // The column was renamed so that release 0.1.0, which checks no version, can't open a later schema.
+        let column = if installed == "0.1.0" { "token" } else { "stamp_base" };
+        let version = SchemaVersion::of(installed);
+        let base: i64 = match version {
+            SchemaVersion::Newer(_) => 0,
+            _ => Table { schema, name: c"installation" }
+                .first(Scan::on(c"installation_pkey", &[]), |row| row.get(column))?,
+        };
+        // A TEMPLATE copy has the same base, and must not take the rows for its own.
+        let stamp = base ^ i64::from(catalog::current_database());
+        let installation = Installation { epoch, schema, anchor, stamp };
+        // Once the schema has this library's version for good, it keeps it while this process lives: the script of
+        // a later update refuses to run until the server has been restarted.
+        if version == SchemaVersion::Current && !is_uncommitted {
+            KNOWN.set(Some(installation));
+        }
+        Some(store(installation, version))
+    }
+
+    pub fn version(&self) -> &SchemaVersion {
+        &self.version
+    }
+
+    pub fn is_current(&self) -> bool {
+        self.version == SchemaVersion::Current
     }
 
     pub fn epoch(&self) -> Epoch {
@@ -143,8 +167,7 @@ impl Store {
     }
 
     pub fn owner(&self) -> Oid {
-        catalog::relation_owner(self.anchor())
-            .unwrap_or_else(|| pg::raise(Failure::new(STALE, "pg_outlast was dropped")))
+        catalog::relation_owner(self.anchor()).unwrap_or_else(|| pg::raise(WorkError::StaleEpoch.into()))
     }
 
     /// The role that a row belongs to. The OID in a row from another installation means nothing here.
@@ -185,6 +208,17 @@ impl Store {
     pub fn execute(&self, sql: &'static str, arguments: &[&dyn ToDatum]) -> u64 {
         spi::as_role(self.owner(), || spi::run(sql, arguments, |_| ()).0)
     }
+
+    /// `execute`, for a table on which others may have put triggers and constraints. Only errors from running the
+    /// statement can be theirs; one that doesn't fit the table is the engine's. Call it inside `xact::nested_work`.
+    pub fn execute_with_triggers(
+        &self,
+        sql: &'static str,
+        arguments: &[&dyn ToDatum],
+    ) -> Result<u64, WorkError> {
+        spi::as_role(self.owner(), || spi::check(sql, arguments));
+        pg::catch(|| Ok(self.execute(sql, arguments))).map_err(WorkError::of_trigger)
+    }
 }
 
 impl Owner {
@@ -224,16 +258,4 @@ impl QueueIndex<'_> {
         }
         found
     }
-}
-
-pub fn encode(value: &impl Serialize) -> Vec<u8> {
-    serde_json::to_vec(value).unwrap_or_else(|error| {
-        pg::raise(Failure::new(sqlstate::INTERNAL_ERROR, format!("could not encode state: {error}")))
-    })
-}
-
-pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Failure> {
-    serde_json::from_slice(bytes).map_err(|error| {
-        Failure::new(sqlstate::DATA_CORRUPTED, format!("could not read stored state: {error}"))
-    })
 }

@@ -60,8 +60,9 @@ pub fn fork(store: &Store, number: i64, node: NodeId) -> Result<String, Failure>
     lock::own_number(store.anchor(), number, LockWait::Yes);
     let source = adopted(store, number)?;
     let from = &source.instance;
-    let graph =
-        from.definition.map_or_else(|| Source::Text(instance::graph_text(store, number)), Source::Definition);
+    let graph = from
+        .definition
+        .map_or_else(|| Source::Stored(instance::graph_text(store, number)), Source::Definition);
     let launch = Launch {
         label: from.context.label.clone(),
         database: from.database.clone(),

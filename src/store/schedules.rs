@@ -8,7 +8,7 @@ use super::launch::{self, Launch, Source};
 use super::queues::{Placement, SCHEDULE_PREFIX};
 use super::{Owner, Store, cursor, definitions};
 use crate::pg::error::{self, Level};
-use crate::pg::{Interval, Timestamp, catalog, process, spi, xact};
+use crate::pg::{Interval, Timestamp, WorkError, catalog, process, spi, xact};
 use crate::wakeups;
 
 /// Each start is a subtransaction, and more than 64 of those slow every snapshot in the cluster.
@@ -128,7 +128,8 @@ impl Schedule {
         store.execute(UPDATE, &[&self.name, &next, &last, last_instance, last_error, skipped]);
     }
 
-    /// Starts the workflow as the schedule's owner, whose rights are checked anew.
+    /// Starts the workflow as the schedule's owner, whose rights are checked anew. It returns a refusal, which
+    /// spends the tick, and raises an error of the engine's, which leaves the tick owed.
     pub fn start(&mut self, store: &Store, tick: Micros) -> Result<String, Failure> {
         launch::admit(self.owner.oid, catalog::current_database())?;
         if !catalog::may_use_schema(self.owner.oid, "df") {
@@ -179,24 +180,21 @@ impl Schedule {
         for tick in &due.ticks {
             if self.must_skip(store, *tick) {
                 self.history.skipped += 1;
-            } else if let Err(failure) = xact::nested(|| self.start(store, *tick)) {
-                self.note_failure(failure, now)?;
+            } else if let Err(failure) =
+                xact::nested_work(|| self.start(store, *tick).map_err(WorkError::User))?
+            {
+                self.note_failure(failure, now);
             }
         }
         Ok(due.ticks.len())
     }
 
-    /// What is the server's trouble, and not the schedule's, leaves the tick owed.
-    fn note_failure(&mut self, failure: Failure, now: Micros) -> Result<(), Failure> {
-        if ["40", "53", "57", "58"].iter().any(|class| failure.sqlstate.starts_with(class)) {
-            return Err(failure);
-        }
+    fn note_failure(&mut self, failure: Failure, now: Micros) {
         if self.history.last_error.as_ref() != Some(&failure.message) {
             let message = format!("schedule \"{}\" could not start: {}", self.name, failure.message);
             error::report(Level::Warning, &Failure::new(&failure.sqlstate, message));
         }
         (self.history.last_run_at, self.history.last_error) = (Some(now), Some(failure.message));
-        Ok(())
     }
 }
 
@@ -223,7 +221,8 @@ pub fn run(store: &Store, now: Time) -> Result<Time, Failure> {
             Ok(timing) => schedule.advance(store, &timing, now, budget)?,
             Err(failure) => {
                 schedule.next_run_at = None;
-                schedule.note_failure(failure, now).map(|()| 0)?
+                schedule.note_failure(failure, now);
+                0
             }
         };
         schedule.save_progress(store);

@@ -13,7 +13,7 @@ use super::chores::Chores;
 use super::visits::InstanceVisits;
 use crate::delivery::{Delivery, News, Sender};
 use crate::pg::xact::{self, Durability};
-use crate::pg::{guc, process, shmem};
+use crate::pg::{WorkError, guc, process, shmem};
 use crate::runtime::dispatcher_request::{self, DispatcherRequest};
 use crate::store::{Epoch, blobs};
 use crate::{fault, settings};
@@ -41,7 +41,7 @@ pub fn run(ticket: SlotTicket, database: Oid) -> Result<(), Failure> {
     agenda.due = shmem::roster(|roster| roster.take_work(database));
     fault::point("dispatcher.capture");
     let Some(epoch) = super::capture_epoch()? else {
-        let gone = || Failure::new(sqlstate::STALE_EPOCH, "the pg_outlast extension was dropped");
+        let gone = || WorkError::StaleEpoch.into();
         while dispatcher_request::serve(database, |_| Err(gone())) {}
         shmem::roster(|roster| roster.vacate(database));
         return Ok(());

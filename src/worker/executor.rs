@@ -9,9 +9,9 @@ use outlast_roster::{Job, MILLISECOND, QueuePosition, SECOND, SlotTicket, StepQu
 use super::local::Local;
 use super::remote::Remote;
 use crate::pg::xact::{self, Durability};
-use crate::pg::{guc, process, session, shmem, statement};
+use crate::pg::{self, WorkError, guc, process, session, shmem, statement};
 use crate::runtime::assignment::{Assignment, Claimant};
-use crate::{fault, settings, store};
+use crate::{fault, settings};
 
 /// How long an executor stays with one instance before it goes to the back of the queue.
 const SLICE: Micros = 100 * MILLISECOND;
@@ -39,15 +39,6 @@ pub enum Verdict {
     Recorded(Option<Assignment>),
     /// The instance no longer wants the step, which must roll back.
     Unwanted,
-}
-
-/// How far a step's transaction got, which says whose fault an error is.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Stage {
-    Engine,
-    Statement,
-    Unwanted,
-    Commit,
 }
 
 struct Executor {
@@ -80,7 +71,8 @@ pub fn run(ticket: SlotTicket, queue: StepQueueKey) -> Result<(), Failure> {
     Executor { ticket, queue, home, is_outdated: Cell::new(false) }.work()
 }
 
-/// The extension is gone, and the queue's work with it. A new epoch's offer lowers the floor, and survives.
+/// The extension is gone, and the queue's work with it. CREATE EXTENSION may commit and add work between the look
+/// below and `end_scan`. That commit lowers this slot's floor, which `end_scan` stays under, so the work isn't skipped.
 fn abandon_queue(ticket: SlotTicket) -> Result<(), Failure> {
     shmem::roster(|roster| roster.begin_scan(ticket));
     if super::capture_epoch()?.is_none() {
@@ -176,12 +168,11 @@ impl Executor {
                 statement: Some(step.sql.clone()),
                 ..Report::default()
             };
-            let mut stage = Stage::Engine;
-            let failure = match self.attempt(step, visit_began, &mut report, &mut stage) {
+            let error = match self.attempt(step, visit_began, &mut report) {
                 Ok(verdict) => return Ok(verdict),
-                Err(failure) => failure,
+                Err(error) => error,
             };
-            let interrupted = process::end_step() || stage == Stage::Unwanted;
+            let interrupted = process::end_step();
             // The abort undid most of what the step did to the session, but not its locks or its own commits.
             xact::run(Durability::Deferred, || {
                 session::reset_settings();
@@ -191,27 +182,20 @@ impl Executor {
                 session::reset();
                 Ok(())
             })?;
-            if interrupted {
-                return Ok(Verdict::Unwanted);
-            }
-            let is_conflict = matches!(
-                failure.sqlstate.as_str(),
-                sqlstate::T_R_SERIALIZATION_FAILURE | sqlstate::T_R_DEADLOCK_DETECTED
-            );
-            if is_conflict && attempt < CONFLICT_ATTEMPTS && !report.self_committed {
-                pause_after_conflict(attempt);
-                attempt += 1;
-                continue;
-            }
-            // A full disk, an I/O error or a dropped extension is no fault of the step's, which stays runnable.
-            let is_ours = stage == Stage::Engine
-                && (failure.sqlstate.starts_with("58") || failure.sqlstate.starts_with("08"));
-            if is_ours
-                || failure.sqlstate == super::DISK_FULL
-                || (stage == Stage::Engine && store::is_stale(&failure))
-            {
-                return Err(failure);
-            }
+            let failure = match error {
+                _ if interrupted => return Ok(Verdict::Unwanted),
+                WorkError::Unwanted => return Ok(Verdict::Unwanted),
+                WorkError::User(failure) | WorkError::Engine(failure)
+                    if is_conflict(&failure) && attempt < CONFLICT_ATTEMPTS && !report.self_committed =>
+                {
+                    pause_after_conflict(attempt);
+                    attempt += 1;
+                    continue;
+                }
+                WorkError::User(failure) => failure,
+                // The step has rolled back, and stays runnable.
+                WorkError::Engine(_) | WorkError::StaleEpoch => return Err(error.into()),
+            };
             let failure = statement::step_failure(failure);
             let event = Event::Finished { task: step.task, outcome: Err(failure), report };
             fault::point("executor.failure");
@@ -227,24 +211,23 @@ impl Executor {
         step: &Assignment,
         visit_began: Micros,
         report: &mut Report,
-        stage: &mut Stage,
-    ) -> Result<Verdict, Failure> {
+    ) -> Result<Verdict, WorkError> {
         let durability = if settings::is_pipelined() { Durability::Deferred } else { Durability::Configured };
-        xact::run(durability, || {
+        xact::run_step(durability, || {
             if session::is_outdated() {
                 self.is_outdated.set(true);
-                *stage = Stage::Unwanted;
-                return Err(Failure::new(sqlstate::QUERY_CANCELED, "the step needs a new session"));
+                return Err(WorkError::Unwanted);
             }
             let transaction = xact::number();
             process::begin_step(step.token);
             fault::point("executor.execute");
-            *stage = Stage::Statement;
             let rows = statement::run_step(&step.sql, settings::max_result_bytes());
             report.self_committed = xact::number() != transaction;
-            let event =
-                Event::Finished { task: step.task, outcome: Ok(Value::Rows(rows?)), report: report.clone() };
-            *stage = Stage::Engine;
+            let event = Event::Finished {
+                task: step.task,
+                outcome: Ok(Value::Rows(rows.map_err(WorkError::of_step)?)),
+                report: report.clone(),
+            };
             let interrupted = process::end_step();
             #[cfg(feature = "fault-points")]
             if fault::is_armed("split_checkpoint") {
@@ -252,23 +235,30 @@ impl Executor {
             }
             fault::point("executor.checkpoint");
             let yielding = !(0..SLICE).contains(&(process::now() - visit_began));
-            session::reset_settings();
-            let verdict = match interrupted {
-                true => Verdict::Unwanted,
-                false => xact::writable(|| {
+            if interrupted {
+                return Err(WorkError::Unwanted);
+            }
+            // What the step left in its session is its own, and so is any error in clearing that away.
+            pg::catch(|| {
+                session::reset_settings();
+                xact::writable(|| {
                     session::reset();
-                    self.home.checkpoint(self.claimant(), step, event, yielding)
-                })?,
-            };
+                    Ok(())
+                })
+            })
+            .map_err(WorkError::of_step)?;
+            let verdict = xact::writable(|| self.home.checkpoint(self.claimant(), step, event, yielding))?;
             if matches!(verdict, Verdict::Unwanted) {
-                *stage = Stage::Unwanted;
-                return Err(Failure::new(sqlstate::QUERY_CANCELED, "the step is no longer wanted"));
+                return Err(WorkError::Unwanted);
             }
             fault::point("executor.commit");
-            *stage = Stage::Commit;
             Ok(verdict)
         })
     }
+}
+
+fn is_conflict(failure: &Failure) -> bool {
+    matches!(failure.sqlstate.as_str(), sqlstate::T_R_SERIALIZATION_FAILURE | sqlstate::T_R_DEADLOCK_DETECTED)
 }
 
 /// Trouble at every instance of a long queue must not become a busy loop.

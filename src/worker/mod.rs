@@ -19,14 +19,14 @@ use outlast_roster::{Job, Reason, SlotTicket};
 use crate::pg::bgworker::{self, Login};
 use crate::pg::error::{self, Level};
 use crate::pg::xact::{self, Durability};
-use crate::pg::{self, guc, process, shmem};
-use crate::store::{self, Epoch, Store};
+use crate::pg::{self, WorkError, guc, process, shmem};
+use crate::store::{Epoch, Store};
 use crate::{fault, settings};
-
-const DISK_FULL: &str = sqlstate::DISK_FULL;
 
 thread_local! {
     static TICKET: Cell<Option<SlotTicket>> = const { Cell::new(None) };
+    /// An update evicts every worker, so what one finds at its start holds for its life.
+    static MISMATCH: RefCell<Option<Failure>> = const { RefCell::new(None) };
     static LOGGED: RefCell<HashSet<String>> = RefCell::default();
 }
 
@@ -39,15 +39,15 @@ pub struct Worker {
 
 pub fn main(ticket: SlotTicket) -> Result<(), Failure> {
     // An error that gets this far ends the process, and the launcher starts another after a pause.
-    match pg::catch(|| serve(ticket)) {
+    match pg::catch(|| serve(ticket)).map_err(WorkError::from) {
         // Not retiring has the launcher look again for everything that this worker knew of.
         Err(_) if shmem::roster(|roster| roster.is_evicted(ticket)) => Ok(()),
-        Err(failure) if store::is_stale(&failure) => {
+        Err(WorkError::StaleEpoch) => {
             let now = process::now();
             shmem::roster(|roster| roster.dismiss(ticket, now));
             Ok(())
         }
-        Err(failure) => Err(failure),
+        Err(error) => Err(error.into()),
         Ok(()) => {
             fault::point("worker.retire");
             let now = process::now();
@@ -94,11 +94,18 @@ fn serve(ticket: SlotTicket) -> Result<(), Failure> {
 
 /// The installation in this database, if there is one.
 fn capture_epoch() -> Result<Option<Epoch>, Failure> {
-    xact::engine(Durability::Deferred, || Ok(Store::find().map(|store| store.epoch())))
+    xact::engine(Durability::Deferred, || {
+        let store = Store::find();
+        MISMATCH.set(store.as_ref().and_then(|store| store.version().mismatch()));
+        Ok(store.map(|store| store.epoch()))
+    })
 }
 
 /// Why nothing may be executed in this database just now, if so.
 fn closed_gate() -> Option<Reason> {
+    if MISMATCH.with_borrow(Option::is_some) {
+        return Some(Reason::Version);
+    }
     if !settings::ENABLED.get() || shmem::roster(|roster| roster.disabled) {
         return Some(Reason::Disabled);
     }
@@ -113,6 +120,9 @@ fn stand_down(ticket: SlotTicket, reason: Reason) {
     let news = shmem::roster(|roster| roster.stand_down(ticket, reason, now));
     if news && reason == Reason::ReadOnly {
         error::log("pg_outlast is holding its work while default_transaction_read_only is on");
+    }
+    if let Some(mismatch) = MISMATCH.with_borrow(Clone::clone).filter(|_| news) {
+        error::report(Level::Warning, &mismatch.with_detail("Its work is held."));
     }
 }
 
@@ -134,11 +144,12 @@ impl Worker {
 
 fn tolerate(ticket: SlotTicket, doing: &str, failure: Failure) -> Result<(), Failure> {
     const REMEMBERED: usize = 1000;
-    if store::is_stale(&failure) || shmem::roster(|roster| roster.is_evicted(ticket)) {
-        return Err(failure);
-    }
+    let failure = match WorkError::from(failure) {
+        WorkError::Engine(failure) if !shmem::roster(|roster| roster.is_evicted(ticket)) => failure,
+        fatal => return Err(fatal.into()),
+    };
     let message = format!("pg_outlast could not {doing}: {}", failure.message);
-    let is_news = if failure.sqlstate == DISK_FULL {
+    let is_news = if failure.sqlstate == sqlstate::DISK_FULL {
         let now = process::now();
         shmem::roster(|roster| roster.full_disk.meet(now))
     } else {

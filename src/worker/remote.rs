@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use outlast_engine::{Event, Failure, sqlstate};
+use outlast_engine::{Event, Failure};
 use outlast_roster::{Oid, QueuePosition, Work};
 
 use super::executor::{Home, Verdict};
@@ -23,7 +23,7 @@ impl Home for Remote {
     fn checkpoint(&self, _: Claimant, step: &Assignment, event: Event, _: bool) -> Result<Verdict, Failure> {
         let post = DispatcherRequest::Post(Post::new(step, event));
         loop {
-            match dispatcher_request::ask(self.0, &post).map_err(excuse)? {
+            match dispatcher_request::ask(self.0, &post)? {
                 Posted::Recorded => {
                     fault::point("remote.commit");
                     return Ok(Verdict::Recorded(None));
@@ -37,15 +37,5 @@ impl Home for Remote {
     fn committed(&self) {
         // Any wake-up has the dispatcher look again at the instances that it put off.
         process::wake(shmem::roster(|roster| roster.announce(self.0, Work::DispatcherRequests)));
-    }
-}
-
-/// A dispatcher that was cancelled, or whose database is read-only, says nothing against the step.
-fn excuse(failure: Failure) -> Failure {
-    match failure.sqlstate.as_str() {
-        sqlstate::QUERY_CANCELED | sqlstate::READ_ONLY_SQL_TRANSACTION => {
-            Failure::new(sqlstate::CONNECTION_FAILURE, failure.message)
-        }
-        _ => failure,
     }
 }

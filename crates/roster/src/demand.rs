@@ -131,7 +131,8 @@ impl Roster {
     #[must_use]
     pub fn reconfigure(&mut self, role: Option<Oid>, database: Option<Oid>, now: Time) -> Vec<Process> {
         let affected = |job: Job| {
-            role.is_none_or(|oid| oid == job.role()) && database.is_none_or(|oid| oid == job.target())
+            role.is_none_or(|oid| oid == job.role())
+                && database.is_none_or(|oid| oid == job.target() || oid == job.home())
         };
         self.reconsider(affected);
         // The launcher may have forgotten a template that allowed no connections.

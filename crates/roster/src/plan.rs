@@ -164,7 +164,8 @@ impl Roster {
                 (false, true) => NEVER,
                 (false, false) => database.due.next(),
             };
-            let blocked = block.holds(now) && !(request && block.reason == Some(Reason::Disabled));
+            let blocked = block.holds(now)
+                && !(request && matches!(block.reason, Some(Reason::Disabled | Reason::Version)));
             match if blocked { due.max(block.until) } else { due } {
                 due if due <= now => {
                     needy.push(Need { job: Job::Dispatcher(database.oid), serving: 0, turn: database.turn })

@@ -159,6 +159,8 @@ plain_enum! {
     pub enum Reason {
         Disabled,
         ReadOnly,
+        /// The schema is not of the library's version.
+        Version,
         /// The database accepts no connections.
         Unreachable,
         /// The role may not connect.
