@@ -36,7 +36,7 @@ impl Host for Caller<'_> {
         guc::standard_conforming_strings()
     }
 
-    fn attend(&mut self) {
+    fn check_interrupts(&mut self) {
         process::check_interrupts();
     }
 }

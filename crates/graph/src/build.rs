@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
-use crate::config::{NODE_TYPES, Parts, check_name};
+use crate::config::{NODE_TYPES, NodeFields, check_name};
 use crate::syntax::{self, Tree, check_size, push_field};
 use crate::{GraphError, NodeId, Origin, is_identifier};
 
@@ -280,7 +280,7 @@ impl<'a> Draft<'a> {
 
     fn validate(&self) -> Result<(), GraphError> {
         let child = |index| self.steps.get(index).map(|_: &&str| NodeId::ROOT);
-        let parts = Parts {
+        let parts = NodeFields {
             origin: Origin::New,
             node_type: self.node_type,
             query: self.query,
@@ -302,9 +302,9 @@ fn operand(step: &str) -> Result<Cow<'_, str>, GraphError> {
     let Some(tree) = Tree::read(step, Origin::New)?.filter(is_known) else {
         return sql(step).map(Cow::Owned);
     };
-    match &tree.fault {
-        Some(fault) => {
-            Err(GraphError::InvalidOperand(format!("{}: {}", tree.path(fault.node), fault.reason)))
+    match &tree.bad_field {
+        Some(bad_field) => {
+            Err(GraphError::InvalidOperand(format!("{}: {}", tree.path(bad_field.node), bad_field.reason)))
         }
         None => Ok(tree.write().into()),
     }

@@ -37,7 +37,7 @@ pub const NODE_TYPES: [&str; 22] = [
 ];
 
 /// One node, with its children numbered. Reading it takes the children that its type uses.
-pub struct Parts<'a> {
+pub struct NodeFields<'a> {
     pub origin: Origin,
     pub node_type: &'a str,
     pub query: Option<&'a str>,
@@ -93,7 +93,7 @@ pub fn check_name(what: &str, name: &str) -> Result<()> {
     }
 }
 
-impl Parts<'_> {
+impl NodeFields<'_> {
     pub fn into_kind(mut self) -> Result<Kind> {
         let kind = self.kind()?;
         let unused = [
@@ -127,33 +127,35 @@ impl Parts<'_> {
                 body: self.left()?,
                 condition: self.condition.take(),
             },
-            "BREAK" => Kind::Break { value: self.optional::<Break>()?.break_value },
+            "BREAK" => Kind::Break { value: self.optional::<BreakConfig>()?.break_value },
             "SLEEP" => Kind::Sleep(Sleep::Seconds(origin.non_negative(seconds(self.query()?)?, SLEEP)?)),
             "SLEEP_FOR" => {
-                Kind::Sleep(Sleep::For(origin.non_negative(self.config::<Span>()?.micros, SLEEP)?))
+                Kind::Sleep(Sleep::For(origin.non_negative(self.config::<SpanConfig>()?.micros, SLEEP)?))
             }
-            "SLEEP_UNTIL" => Kind::Sleep(Sleep::Until(self.config::<Instant>()?.unix_micros)),
-            "WAIT_SCHEDULE" => Kind::WaitSchedule { cron: self.config::<Schedule>()?.cron_expr },
-            "SIGNAL" => self.config::<Signal>()?.kind(origin)?,
-            "HTTP" => self.config::<Request>()?.kind(false, origin)?,
-            "HTTP_MULTIPART" => self.config::<Request>()?.kind(true, origin)?,
-            "RETRY" => {
-                Kind::Retry { step: self.left()?, policy: self.config::<Retry>()?.policy(origin)?.into() }
-            }
-            "EXPECT" => {
-                Kind::Expect { step: self.left()?, statuses: self.config::<Expect>()?.statuses.parse()? }
-            }
+            "SLEEP_UNTIL" => Kind::Sleep(Sleep::Until(self.config::<InstantConfig>()?.unix_micros)),
+            "WAIT_SCHEDULE" => Kind::WaitSchedule { cron: self.config::<ScheduleConfig>()?.cron_expr },
+            "SIGNAL" => self.config::<SignalConfig>()?.kind(origin)?,
+            "HTTP" => self.config::<RequestConfig>()?.kind(false, origin)?,
+            "HTTP_MULTIPART" => self.config::<RequestConfig>()?.kind(true, origin)?,
+            "RETRY" => Kind::Retry {
+                step: self.left()?,
+                policy: self.config::<RetryConfig>()?.policy(origin)?.into(),
+            },
+            "EXPECT" => Kind::Expect {
+                step: self.left()?,
+                statuses: self.config::<ExpectConfig>()?.statuses.parse()?,
+            },
             "TIMEOUT" => {
-                let after = self.config::<Span>()?.micros;
+                let after = self.config::<SpanConfig>()?.micros;
                 origin.require(after > 0, POSITIVE_TIMEOUT)?;
                 Kind::Timeout { step: self.left()?, after }
             }
             "CATCH" => Kind::Catch { step: self.left()?, handler: self.right()? },
-            "FAIL" => Kind::Fail { message: self.config::<Fail>()?.message },
+            "FAIL" => Kind::Fail { message: self.config::<FailConfig>()?.message },
             "WITH_UNDO" => Kind::WithUndo { step: self.left()?, undo: self.right()? },
-            "FOR_EACH" => self.config::<Each>()?.kind(self.left()?, origin)?,
+            "FOR_EACH" => self.config::<EachConfig>()?.kind(self.left()?, origin)?,
             "CALL" => {
-                let Call { name, input } = self.config()?;
+                let CallConfig { name, input } = self.config()?;
                 origin.require(!name.is_empty(), "Workflow name cannot be empty")?;
                 Kind::Call { name, input }
             }
@@ -173,8 +175,8 @@ impl Parts<'_> {
         }
     }
 
-    fn flow(&self) -> Result<Flow> {
-        let flow: Flow = self.optional()?;
+    fn flow(&self) -> Result<FlowConfig> {
+        let flow: FlowConfig = self.optional()?;
         let key = match (&flow.condition_node, &flow.extra_nodes) {
             (Some(_), _) => "condition_node",
             (_, Some(_)) => "extra_nodes",
@@ -228,7 +230,7 @@ fn seconds(text: &str) -> Result<i64> {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Flow {
+struct FlowConfig {
     condition_type: Option<String>,
     result_name: Option<String>,
     continue_on_failure: bool,
@@ -237,48 +239,48 @@ struct Flow {
 }
 
 #[derive(Default, Deserialize)]
-struct Break {
+struct BreakConfig {
     break_value: Option<String>,
 }
 
 #[derive(Deserialize)]
-struct Span {
+struct SpanConfig {
     micros: i64,
 }
 
 #[derive(Deserialize)]
-struct Instant {
+struct InstantConfig {
     unix_micros: i64,
 }
 
 #[derive(Deserialize)]
-struct Schedule {
+struct ScheduleConfig {
     cron_expr: String,
 }
 
 #[derive(Deserialize)]
-struct Expect {
+struct ExpectConfig {
     statuses: String,
 }
 
 #[derive(Deserialize)]
-struct Fail {
+struct FailConfig {
     message: String,
 }
 
 #[derive(Deserialize)]
-struct Call {
+struct CallConfig {
     name: String,
     input: Option<String>,
 }
 
 #[derive(Deserialize)]
-struct Signal {
+struct SignalConfig {
     signal_name: String,
     timeout_seconds: Option<i32>,
 }
 
-impl Signal {
+impl SignalConfig {
     fn kind(self, origin: Origin) -> Result<Kind> {
         origin.require(!self.signal_name.is_empty(), "Signal name cannot be empty")?;
         let timeout_seconds =
@@ -288,7 +290,7 @@ impl Signal {
 }
 
 #[derive(Deserialize)]
-struct Request {
+struct RequestConfig {
     url: String,
     method: String,
     body: Option<String>,
@@ -297,7 +299,7 @@ struct Request {
     timeout_seconds: Option<i32>,
 }
 
-impl Request {
+impl RequestConfig {
     fn kind(self, is_multipart: bool, origin: Origin) -> Result<Kind> {
         let method = self.method.to_ascii_uppercase();
         let methods = &["POST", "PUT", "PATCH", "GET", "DELETE"][..if is_multipart { 3 } else { 5 }];
@@ -336,7 +338,7 @@ fn parts(parts: Option<Json>, origin: Origin) -> Result<Vec<PartTemplate>> {
 }
 
 #[derive(Deserialize)]
-struct Retry {
+struct RetryConfig {
     max_attempts: i32,
     delay_micros: i64,
     /// Null when it was not finite.
@@ -346,7 +348,7 @@ struct Retry {
     statuses: Option<String>,
 }
 
-impl Retry {
+impl RetryConfig {
     fn policy(self, origin: Origin) -> Result<RetryPolicy> {
         let max_attempts = origin.positive(self.max_attempts, "max_attempts must be at least 1")?;
         let delay = origin.non_negative(self.delay_micros, "delay")?;
@@ -379,7 +381,7 @@ fn sqlstate(code: &str, origin: Origin) -> Result<String> {
 }
 
 #[derive(Deserialize)]
-struct Each {
+struct EachConfig {
     result_name: String,
     item_name: String,
     concurrency: i32,
@@ -388,7 +390,7 @@ struct Each {
     keep_results: Option<bool>,
 }
 
-impl Each {
+impl EachConfig {
     fn kind(self, body: NodeId, origin: Origin) -> Result<Kind> {
         let source = self.result_name.strip_prefix('$').unwrap_or(&self.result_name);
         let mut path = source.split('.');

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::config::{Parts, check_name};
+use crate::config::{NodeFields, check_name};
 use crate::syntax::{RawNode, Tree};
 use crate::{Graph, GraphError, Kind, MAX_DEPTH, MAX_STORED_DEPTH, Node, NodeId, Origin};
 
@@ -24,9 +24,9 @@ impl Graph {
                 name: None,
             }]));
         };
-        if let Some(fault) = tree.fault.take() {
-            let (path, reason) = (tree.path(fault.node), fault.reason);
-            return Err(if fault.in_tree {
+        if let Some(bad_field) = tree.bad_field.take() {
+            let (path, reason) = (tree.path(bad_field.node), bad_field.reason);
+            return Err(if bad_field.in_tree {
                 GraphError::Tree { path, reason }
             } else {
                 GraphError::Malformed(format!("{path}: {reason}"))
@@ -82,7 +82,7 @@ fn kind(raw: &RawNode, ids: &[NodeId], origin: Origin) -> Result<Kind, GraphErro
     if let (Some(name), Origin::New) = (&raw.result_name, origin) {
         check_name("Result name", name)?;
     }
-    Parts {
+    NodeFields {
         origin,
         node_type: raw.node_type.as_deref().unwrap_or_default(),
         query: raw.query.as_deref(),

@@ -12,7 +12,7 @@ use crate::{GraphError, MAX_NODES, MAX_TEXT_BYTES, Origin};
 pub struct Tree {
     pub nodes: Vec<RawNode>,
     /// The first value of the wrong JSON type.
-    pub fault: Option<Fault>,
+    pub bad_field: Option<BadField>,
 }
 
 #[derive(Default)]
@@ -35,7 +35,7 @@ enum Edge {
     Extra(usize),
 }
 
-pub struct Fault {
+pub struct BadField {
     pub node: usize,
     pub reason: String,
     /// Callers expect these worded as errors in the tree, not as malformed JSON.
@@ -60,7 +60,7 @@ impl Tree {
             Origin::New => check_size(text.len()).map(|()| MAX_NODES)?,
             Origin::Stored => usize::MAX,
         };
-        let mut reader = Reader { rest: text, max_nodes, tree: Self { nodes: Vec::new(), fault: None } };
+        let mut reader = Reader { rest: text, max_nodes, tree: Self { nodes: Vec::new(), bad_field: None } };
         let is_json = reader.document().is_some();
         let tree = reader.tree;
         if tree.nodes.len() > max_nodes {
@@ -201,7 +201,7 @@ impl<'a> Reader<'a> {
         if let Open::Node(node) = open
             && self.tree.nodes[node].node_type.is_none()
         {
-            self.tree.fault.get_or_insert(Fault {
+            self.tree.bad_field.get_or_insert(BadField {
                 node,
                 reason: "node_type is missing".into(),
                 in_tree: false,
@@ -252,9 +252,9 @@ impl<'a> Reader<'a> {
         self.reject(node, format!("{key} must be a string"), false).map(|()| None)
     }
 
-    /// Reads on past a fault, since text that turns out not to be JSON is SQL and has none.
+    /// Reads on past a bad field, since text that turns out not to be JSON is SQL and has none.
     fn reject(&mut self, node: usize, reason: String, in_tree: bool) -> Option<()> {
-        self.tree.fault.get_or_insert(Fault { node, reason, in_tree });
+        self.tree.bad_field.get_or_insert(BadField { node, reason, in_tree });
         self.value::<IgnoredAny>().map(drop)
     }
 

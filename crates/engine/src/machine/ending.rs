@@ -5,15 +5,15 @@ use std::rc::Rc;
 use outlast_graph::NodeId;
 
 use super::protocol::{Command, Ending};
-use super::run::Run;
-use super::state::Phase;
-use super::thread::{At, Data, MAIN, Stop, Thread, ThreadId};
-use super::undo_log::{REASON_BYTES, Scope, Why};
+use super::state::InstancePhase;
+use super::thread::{At, FrameData, MAIN, Stop, Thread, ThreadId};
+use super::transition::Transition;
+use super::undo_log::{REASON_BYTES, UndoCause, UndoScope};
 use crate::codec::clip;
 
-impl Run<'_> {
+impl Transition<'_> {
     pub fn cancel(&mut self, reason: &str) {
-        let has_completed = self.state.phase == Phase::Unwinding
+        let has_completed = self.state.phase == InstancePhase::Unwinding
             && self.state.threads.get(&MAIN).is_some_and(|main| matches!(main.at, At::Done(_)));
         if self.state.cancelled.is_some() || has_completed {
             return;
@@ -22,7 +22,7 @@ impl Run<'_> {
         self.state.cancelled = Some(reason.clone());
         self.state.paused_at = None;
         self.commands.push(Command::Cancelled { reason: reason.clone() });
-        if self.state.phase == Phase::New {
+        if self.state.phase == InstancePhase::New {
             self.state.started_at = self.now;
             return self.end(Ending::Cancelled { reason });
         }
@@ -35,35 +35,37 @@ impl Run<'_> {
     /// Acts on the main thread's having settled.
     pub fn conclude(&mut self) {
         let main = self.thread(MAIN);
-        let ending = match (self.state.phase, &self.state.cancelled, main.exit(), main.fault()) {
-            (Phase::New | Phase::Redoing | Phase::Ended, ..) => return,
+        let ending = match (self.state.phase, &self.state.cancelled, main.exit(), main.unhandled()) {
+            (InstancePhase::New | InstancePhase::Redoing | InstancePhase::Ended, ..) => return,
             (_, Some(reason), ..) => Ending::Cancelled { reason: reason.clone() },
-            (_, _, Some(exit), _) => Ending::Completed(Rc::unwrap_or_clone(self.heap.value(exit.datum()))),
-            (_, _, _, Some(fault)) => Ending::Failed(self.heap.failure(fault.failure)),
+            (_, _, Some(exit), _) => Ending::Completed(Rc::unwrap_or_clone(self.heap.value(exit.held()))),
+            (_, _, _, Some(unhandled)) => Ending::Failed(self.heap.failure(unhandled.failure)),
             _ => return self.heap.set_damaged(),
         };
         let why = match &ending {
-            Ending::Failed(failure) if self.state.phase == Phase::Running => Why::failed(failure),
-            Ending::Cancelled { reason } if self.state.phase == Phase::Running => {
-                Why::new("cancelled", reason)
+            Ending::Failed(failure) if self.state.phase == InstancePhase::Running => {
+                UndoCause::failed(failure)
+            }
+            Ending::Cancelled { reason } if self.state.phase == InstancePhase::Running => {
+                UndoCause::new("cancelled", reason)
             }
             _ => return self.end(ending),
         };
-        self.state.phase = Phase::Unwinding;
+        self.state.phase = InstancePhase::Unwinding;
         for id in self.state.family(MAIN) {
             self.rewind_uncertain(id);
         }
-        self.start_undoing(MAIN, Scope::AllOwed, why, None);
+        self.start_undoing(MAIN, UndoScope::AllOwed, why, None);
     }
 
     /// A step whose outcome is unknown is undone as a whole, so it can only go on from its beginning.
     fn rewind_uncertain(&mut self, id: ThreadId) {
         let Some(thread) = self.state.threads.get(&id) else { return };
-        let uncertain = |data: &Data| matches!(data, Data::WithUndo(step) if step.uncertain);
+        let uncertain = |data: &FrameData| matches!(data, FrameData::WithUndo(step) if step.uncertain);
         let Some(depth) = thread.frames.iter().position(|frame| uncertain(&frame.data)) else { return };
         let mut frame = thread.frames[depth].clone();
         self.unwind(id, depth);
-        let Data::WithUndo(step) = &mut frame.data else { return };
+        let FrameData::WithUndo(step) = &mut frame.data else { return };
         step.generation = self.renew_generation(id, frame.node);
         step.uncertain = false;
         let thread = self.thread_mut(id);
@@ -76,7 +78,7 @@ impl Run<'_> {
     fn end(&mut self, ending: Ending) {
         let state = &mut *self.state;
         (state.phase, state.ended_at, state.paused_at, state.deferred_at) =
-            (Phase::Ended, self.now, None, None);
+            (InstancePhase::Ended, self.now, None, None);
         state.error = None;
         match &ending {
             // The threads stay as they stopped, for the instance to be retried.

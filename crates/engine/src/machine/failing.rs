@@ -3,17 +3,17 @@
 use outlast_graph::{Kind, NodeId, RetryPolicy};
 
 use super::heap::Blob;
-use super::protocol::{Report, TaskKind};
-use super::run::{Place, Run};
-use super::thread::{At, Data, Exit, Fault, Role, Stop, Task, ThreadId};
-use super::undo_log::{Scope, Why};
+use super::protocol::Report;
+use super::thread::{At, FrameData, NodeExit, Stop, Task, ThreadId, ThreadRole, Unhandled};
+use super::transition::{NodeRun, Transition};
+use super::undo_log::{UndoCause, UndoScope};
 use super::{backoff, keys, waits};
 use crate::{Failure, Value, sqlstate};
 
 /// Of a failure's message, detail and hint, which every enclosing node's record repeats.
 const MAX_TEXT_BYTES: usize = 16 << 10;
 
-impl Run<'_> {
+impl Transition<'_> {
     /// Whether the thread may start nothing new.
     pub fn is_stopping(&self, id: ThreadId) -> bool {
         self.state.enclosing(id).any(|(.., frame)| frame.closing)
@@ -27,12 +27,12 @@ impl Run<'_> {
             match self.thread(id).at {
                 _ if self.thread(id).is_settled() => continue,
                 At::Task(task) if task.leaving => continue,
-                At::Task(task) if task.kind == TaskKind::Child && task.id.0 <= self.last_known_id => {
+                At::Task(task) if task.kind.ends_after_abandon() && task.id.0 <= self.last_known_id => {
                     self.abandon(id, task);
                     self.thread_mut(id).at = At::Task(Task { leaving: true, ..task });
                     continue;
                 }
-                At::Task(task) if at_once || task.kind == TaskKind::Child => self.abandon(id, task),
+                At::Task(task) if at_once || task.kind.ends_after_abandon() => self.abandon(id, task),
                 At::Task(_) => continue,
                 At::Wait(wait) => self.record_abandoned(self.place(id, wait.node, wait.since)),
                 _ => {}
@@ -65,7 +65,7 @@ impl Run<'_> {
         self.wake(id);
     }
 
-    pub fn fail_step(&mut self, place: Place, failure: Failure, origin: Option<NodeId>, report: Report) {
+    pub fn fail_step(&mut self, place: NodeRun, failure: Failure, origin: Option<NodeId>, report: Report) {
         let mut failure = failure.at(place.node);
         for text in [&mut failure.message].into_iter().chain(&mut failure.detail).chain(&mut failure.hint) {
             text.truncate(text.floor_char_boundary(MAX_TEXT_BYTES));
@@ -93,7 +93,7 @@ impl Run<'_> {
             return self.end_with_failure(id, &failure);
         }
         let failure = self.heap.add(Blob::Failure(Box::new(failure)));
-        self.stop(id, Stop::Failed(Fault { failure, origin }));
+        self.stop(id, Stop::Failed(Unhandled { failure, origin }));
     }
 
     /// Fails the retry of the top frame, whatever attempts it has left.
@@ -118,19 +118,19 @@ impl Run<'_> {
     fn handle(&mut self, id: ThreadId, depth: usize, failure: &Failure) -> bool {
         let frame = &self.thread(id).frames[depth];
         match (self.kind(frame.node), &frame.data) {
-            (Kind::Catch { step, handler }, Data::None) => {
+            (Kind::Catch { step, handler }, FrameData::None) => {
                 self.abandon_scope(id, depth, *step, failure, false);
                 let error = self.heap.hold(Value::Json(failure.to_json()));
-                self.thread_mut(id).frames[depth].data = Data::Handling(error);
+                self.thread_mut(id).frames[depth].data = FrameData::Handling(error);
                 self.go(id, At::Enter(*handler));
             }
-            (Kind::Loop { body, continue_on_failure: true, .. }, Data::Loop(pass))
+            (Kind::Loop { body, continue_on_failure: true, .. }, FrameData::Loop(pass))
                 if pass.result.is_none() =>
             {
                 self.abandon_scope(id, depth, *body, failure, false);
                 self.next_pass(id, *body, false);
             }
-            (Kind::Retry { step, policy }, Data::Retry(attempts))
+            (Kind::Retry { step, policy }, FrameData::Retry(attempts))
                 if attempts.number.saturating_sub(attempts.forgiven) < policy.max_attempts
                     && policy.covers(&failure.sqlstate, failure.status()) =>
             {
@@ -145,16 +145,17 @@ impl Run<'_> {
     /// Drops all that is under the frame at `depth`, whose child `node` has failed, and starts to undo it.
     fn abandon_scope(&mut self, id: ThreadId, depth: usize, node: NodeId, failure: &Failure, rerun: bool) {
         self.unwind(id, depth + 1);
-        if self.plan.facts(node).has_undo {
+        if self.analysis.facts(node).has_undo {
             let thread = self.thread(id);
-            let scope = Scope::Part { node, path: thread.current_path(), mark: thread.frames[depth].mark };
+            let scope =
+                UndoScope::Part { node, path: thread.current_path(), mark: thread.frames[depth].mark };
             let attempt_failure = rerun.then(|| self.heap.add(Blob::Failure(Box::new(failure.clone()))));
-            self.start_undoing(id, scope, Why::failed(failure), attempt_failure);
+            self.start_undoing(id, scope, UndoCause::failed(failure), attempt_failure);
         }
     }
 
     fn next_attempt(&mut self, id: ThreadId, step: NodeId, policy: &RetryPolicy, failure: &Failure) {
-        let Some(Data::Retry(attempts)) = self.top_data(id) else { return };
+        let Some(FrameData::Retry(attempts)) = self.top_data(id) else { return };
         let (failed, failures) = (attempts.number, attempts.number.saturating_sub(attempts.forgiven));
         attempts.number = failed.saturating_add(1);
         self.thread_mut(id).names = attempts.names.clone();
@@ -167,16 +168,16 @@ impl Run<'_> {
     fn keeps_its_failure(&self, id: ThreadId) -> bool {
         let thread = self.thread(id);
         match (thread.role, self.graph.parent(thread.root).map(|parent| self.kind(parent))) {
-            (Role::Item, Some(Kind::ForEach(each))) => each.collect_failures,
-            (role, _) => matches!(role, Role::Undo(_)),
+            (ThreadRole::Item, Some(Kind::ForEach(each))) => each.collect_failures,
+            (role, _) => matches!(role, ThreadRole::Undo(_)),
         }
     }
 
     fn end_with_failure(&mut self, id: ThreadId, failure: &Failure) {
         self.unwind(id, 0);
         let error = self.heap.hold(Value::Json(failure.to_json()));
-        self.go(id, At::Done(Exit::Failed(error)));
-        self.start_undoing(id, self.thread_scope(id), Why::failed(failure), None);
+        self.go(id, At::Done(NodeExit::Failed(error)));
+        self.start_undoing(id, self.thread_scope(id), UndoCause::failed(failure), None);
     }
 
     /// Drops a thread's settled branches and all but `keep` of its frames. A step among those whose
@@ -185,7 +186,7 @@ impl Run<'_> {
         for member in self.state.family(id).into_iter().rev() {
             while self.thread(member).frames.len() > if member == id { keep } else { 0 } {
                 if let Some(frame) = self.thread_mut(member).frames.pop()
-                    && let Data::WithUndo(step) = &frame.data
+                    && let FrameData::WithUndo(step) = &frame.data
                     && step.uncertain
                 {
                     self.owe_undo(member, &frame, step, None);
@@ -195,6 +196,6 @@ impl Run<'_> {
                 self.state.threads.remove(&member);
             }
         }
-        self.thread_mut(id).kids.clear();
+        self.thread_mut(id).branches.clear();
     }
 }

@@ -2,17 +2,18 @@
 
 use outlast_graph::{Condition, Kind, NodeId};
 
-use super::heap::Datum;
+use super::heap::Held;
+use super::kinds;
 use super::protocol::Report;
-use super::run::{Place, Run};
-use super::thread::{At, Attempts, Data, Exit, Frame, Pass, ThreadId, Undoable, Wait};
+use super::thread::{At, Attempts, Frame, FrameData, NodeExit, Pass, ThreadId, Undoable, Waiting};
+use super::transition::{NodeRun, Transition};
 use crate::template::Scope;
 use crate::{Failure, Micros, Value, sqlstate};
 
 /// The least time from the start of one pass to the start of the next, unless a loop is making progress.
 const PASS_INTERVAL: Micros = 1_000_000;
 
-impl Run<'_> {
+impl Transition<'_> {
     pub fn enter(&mut self, id: ThreadId, mut node: NodeId) {
         while let Kind::Then { first, .. } = self.kind(node) {
             node = *first;
@@ -21,8 +22,7 @@ impl Run<'_> {
         if self.is_stopping(id) {
             return self.halt(id);
         }
-        let is_task = matches!(self.kind(node), Kind::Sql { .. } | Kind::Http(_) | Kind::Call { .. });
-        if is_task && self.state.is_paused() && !self.state.is_in_undo(id) {
+        if kinds::is_held_by_pause(self.kind(node)) && self.state.is_paused() && !self.state.is_in_undo(id) {
             return;
         }
         if !self.may_start() {
@@ -51,7 +51,15 @@ impl Run<'_> {
             | Kind::Timeout { step: first, .. }
             | Kind::Catch { step: first, .. }
             | Kind::WithUndo { step: first, .. } => first,
-            _ => return self.start_step(id, node),
+            Kind::Then { .. } => unreachable!("`enter` has gone down to a sequence's first step"),
+            Kind::Sql { .. }
+            | Kind::Http(_)
+            | Kind::Call { .. }
+            | Kind::Sleep(_)
+            | Kind::WaitSchedule { .. }
+            | Kind::Signal { .. }
+            | Kind::Break { .. }
+            | Kind::Fail { .. } => return self.start_step(id, node),
         };
         self.open_frame(id, node);
         self.go(id, At::Enter(*first));
@@ -79,22 +87,24 @@ impl Run<'_> {
     pub fn open_frame(&mut self, id: ThreadId, node: NodeId) {
         let names = || self.thread(id).names.clone();
         let data = match self.kind(node) {
-            Kind::Loop { .. } => Data::Loop(Pass { number: 1, since: self.now, ..Pass::default() }),
-            Kind::Retry { .. } => Data::Retry(Attempts { number: 1, names: names(), ..Attempts::default() }),
-            Kind::Timeout { after, .. } => Data::Timeout(self.now.saturating_add(*after)),
+            Kind::Loop { .. } => FrameData::Loop(Pass { number: 1, since: self.now, ..Pass::default() }),
+            Kind::Retry { .. } => {
+                FrameData::Retry(Attempts { number: 1, names: names(), ..Attempts::default() })
+            }
+            Kind::Timeout { after, .. } => FrameData::Timeout(self.now.saturating_add(*after)),
             Kind::WithUndo { .. } => {
                 let generation = self.generation_for(id, node);
-                Data::WithUndo(Undoable { names: names(), generation, uncertain: false })
+                FrameData::WithUndo(Undoable { names: names(), generation, uncertain: false })
             }
-            _ => Data::None,
+            _ => FrameData::None,
         };
-        let mark = if self.plan.facts(node).has_undo { self.heap.last_id } else { 0 };
+        let mark = if self.analysis.facts(node).has_undo { self.heap.last_id } else { 0 };
         let frame = Frame { node, since: self.now, mark, closing: false, data };
         self.thread_mut(id).frames.push(frame);
     }
 
     /// Ends a node that has no children with a result.
-    pub fn complete_step(&mut self, place: Place, value: Value, report: Report) {
+    pub fn complete_step(&mut self, place: NodeRun, value: Value, report: Report) {
         let result = self.heap.hold(value);
         let exit = self.completed(place.node, result);
         self.record_exit(place, &exit, report);
@@ -102,31 +112,31 @@ impl Run<'_> {
     }
 
     /// The exit of a node that has just made a new result.
-    pub fn completed(&mut self, node: NodeId, result: Datum) -> Exit {
-        let facts = self.plan.facts(node);
-        Exit::Value(if facts.undoable { self.heap.make_replaceable(result) } else { result })
+    pub fn completed(&mut self, node: NodeId, result: Held) -> NodeExit {
+        let facts = self.analysis.facts(node);
+        NodeExit::Value(if facts.undoable { self.heap.make_replaceable(result) } else { result })
     }
 
     /// Ends the node of the top frame, and goes on from there.
-    pub fn complete_frame(&mut self, id: ThreadId, exit: Exit) {
+    pub fn complete_frame(&mut self, id: ThreadId, exit: NodeExit) {
         if let Some(node) = self.close_frame(id, &exit) {
             self.leave(id, node, exit);
         }
     }
 
-    fn close_frame(&mut self, id: ThreadId, exit: &Exit) -> Option<NodeId> {
+    fn close_frame(&mut self, id: ThreadId, exit: &NodeExit) -> Option<NodeId> {
         let frame = self.thread_mut(id).frames.pop()?;
         self.record_exit(self.place(id, frame.node, frame.since), exit, Report::default());
-        if let Data::WithUndo(step) = &frame.data {
+        if let FrameData::WithUndo(step) = &frame.data {
             self.owe_undo(id, &frame, step, Some(exit));
         }
         Some(frame.node)
     }
 
     /// Carries a finished node's exit upwards, until some node has more to do or the thread is done.
-    pub fn leave(&mut self, id: ThreadId, mut node: NodeId, mut exit: Exit) {
+    pub fn leave(&mut self, id: ThreadId, mut node: NodeId, mut exit: NodeExit) {
         loop {
-            if let Exit::Value(result) = &exit {
+            if let NodeExit::Value(result) = &exit {
                 self.bind(id, node, result);
             }
             let Some(parent) = self.graph.parent(node).filter(|_| node != self.thread(id).root) else {
@@ -143,16 +153,22 @@ impl Run<'_> {
     }
 
     /// The parent's own exit, or `None` when it has gone on with something else.
-    fn after_child(&mut self, id: ThreadId, parent: NodeId, child: NodeId, exit: Exit) -> Option<Exit> {
+    fn after_child(
+        &mut self,
+        id: ThreadId,
+        parent: NodeId,
+        child: NodeId,
+        exit: NodeExit,
+    ) -> Option<NodeExit> {
         let next = match (self.kind(parent), exit) {
-            (Kind::Then { first, second }, Exit::Value(_)) if child == *first => *second,
-            (Kind::If { condition, then_branch, else_branch }, Exit::Value(result))
+            (Kind::Then { first, second }, NodeExit::Value(_)) if child == *first => *second,
+            (Kind::If { condition, then_branch, else_branch }, NodeExit::Value(result))
                 if *condition == Condition::Graph(child) =>
             {
                 *if self.heap.value(&result).is_true() { then_branch } else { else_branch }
             }
-            (Kind::Loop { .. }, Exit::Break(result)) => return Some(self.completed(parent, result)),
-            (Kind::Loop { body, condition, .. }, Exit::Value(result)) => {
+            (Kind::Loop { .. }, NodeExit::Break(result)) => return Some(self.completed(parent, result)),
+            (Kind::Loop { body, condition, .. }, NodeExit::Value(result)) => {
                 return self.continue_loop(id, *body, *condition, child, result);
             }
             (_, exit) => return Some(exit),
@@ -167,16 +183,16 @@ impl Run<'_> {
         body: NodeId,
         condition: Option<NodeId>,
         child: NodeId,
-        result: Datum,
-    ) -> Option<Exit> {
+        result: Held,
+    ) -> Option<NodeExit> {
         let is_over = child != body && !self.heap.value(&result).is_true();
-        let Some(Data::Loop(pass)) = self.top_data(id) else { return Some(Exit::Value(result)) };
+        let Some(FrameData::Loop(pass)) = self.top_data(id) else { return Some(NodeExit::Value(result)) };
         match condition {
             Some(condition) if child == body => {
                 pass.result = Some(result);
                 self.go(id, At::Enter(condition));
             }
-            _ if is_over => return Some(Exit::Value(pass.result.take().unwrap_or(result))),
+            _ if is_over => return Some(NodeExit::Value(pass.result.take().unwrap_or(result))),
             _ => {
                 let at_once = condition.is_some() && pass.changed_rows;
                 self.next_pass(id, body, at_once);
@@ -188,7 +204,7 @@ impl Run<'_> {
     /// Sends the loop of the top frame round again.
     pub fn next_pass(&mut self, id: ThreadId, body: NodeId, at_once: bool) {
         let now = self.now;
-        let Some(Data::Loop(pass)) = self.top_data(id) else { return };
+        let Some(FrameData::Loop(pass)) = self.top_data(id) else { return };
         // A clock that was set back must not hold the loop up for longer than the interval.
         let start = if at_once { now } else { pass.since.min(now).saturating_add(PASS_INTERVAL).max(now) };
         *pass = Pass { number: pass.number + 1, since: start, ..Pass::default() };
@@ -199,7 +215,7 @@ impl Run<'_> {
     }
 
     pub fn enter_at(&mut self, id: ThreadId, node: NodeId, start: Micros) {
-        let delay = Wait { node, since: self.now, until: Some(start) };
+        let delay = Waiting { node, since: self.now, until: Some(start) };
         self.go(id, if start <= self.now { At::Enter(node) } else { At::Delay(delay) });
     }
 }

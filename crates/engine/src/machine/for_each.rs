@@ -5,9 +5,9 @@ use std::ops::Range;
 use outlast_graph::{ForEach, NodeId};
 use serde_json::{Value as Json, json};
 
-use super::heap::{Blob, Datum, INLINE_BYTES, Key};
-use super::run::Run;
-use super::thread::{At, Batch, Data, Exit, Names, Role, Thread, ThreadId};
+use super::heap::{Blob, BlobKey, Held, INLINE_BYTES};
+use super::thread::{At, FanOut, FrameData, Names, NodeExit, Thread, ThreadId, ThreadRole};
+use super::transition::Transition;
 use crate::value::json_rows;
 use crate::{Failure, Rows, Value, sqlstate, template};
 
@@ -21,7 +21,7 @@ const RESULT_BUFFER_BYTES: usize = 2 * INLINE_BYTES;
 /// What a buffered result takes beyond its own size.
 const RESULT_OVERHEAD_BYTES: usize = 24;
 
-impl Run<'_> {
+impl Transition<'_> {
     pub fn start_items(&mut self, id: ThreadId, node: NodeId, each: &ForEach) -> Result<(), Failure> {
         let source = template::lookup(&each.source, &self.visible(id))?;
         let Some(total) = item_count(&source) else {
@@ -29,36 +29,37 @@ impl Run<'_> {
             return Err(Failure::new(sqlstate::DATATYPE_MISMATCH, message));
         };
         let per_chunk = (CHUNK_BYTES * total / source.size().max(1)).clamp(1, MAX_CHUNK_ITEMS);
-        let items = (0..total).step_by(per_chunk).rev().fold(None, |next: Option<Key>, start| {
+        let items = (0..total).step_by(per_chunk).rev().fold(None, |next: Option<BlobKey>, start| {
             Some(self.heap.add(Blob::Items(slice(&source, start..total.min(start + per_chunk)), next)))
         });
         self.open_frame(id, node);
-        self.put_batch(id, Box::new(Batch { total: total as u64, items, ..Batch::default() }));
+        self.put_fan_out(id, Box::new(FanOut { total: total as u64, items, ..FanOut::default() }));
         self.go(id, At::Branches);
         Ok(())
     }
 
-    fn put_batch(&mut self, id: ThreadId, batch: Box<Batch>) {
+    fn put_fan_out(&mut self, id: ThreadId, fan_out: Box<FanOut>) {
         if let Some(data) = self.top_data(id) {
-            *data = Data::ForEach(batch);
+            *data = FrameData::ForEach(fan_out);
         }
     }
 
     pub fn review_items(&mut self, id: ThreadId, node: NodeId, each: &ForEach) {
-        let Some(Data::ForEach(mut batch)) = self.top_data(id).map(std::mem::take) else {
+        let Some(FrameData::ForEach(mut fan_out)) = self.top_data(id).map(std::mem::take) else {
             return self.heap.set_damaged();
         };
-        self.gather_results(id, each, &mut batch);
-        let fits = self.check_size("The results of df.for_each", batch.result_bytes);
-        let has_failed = fits.is_err() || self.kids(id).any(|(_, kid)| kid.fault().is_some());
+        self.gather_results(id, each, &mut fan_out);
+        let fits = self.check_size("The results of df.for_each", fan_out.result_bytes);
+        let has_failed = fits.is_err() || self.branches(id).any(|(_, branch)| branch.unhandled().is_some());
         if has_failed {
             self.close_branches(id, false);
-        } else if !self.is_stopping(id) && self.kids(id).all(|(_, kid)| kid.exit().is_none()) {
-            self.start_more_items(id, each, &mut batch);
+        } else if !self.is_stopping(id) && self.branches(id).all(|(_, branch)| branch.exit().is_none()) {
+            self.start_more_items(id, each, &mut fan_out);
         }
-        let result = (batch.done == batch.total && fits.is_ok()).then(|| self.batch_result(each, &mut batch));
-        self.put_batch(id, batch);
-        if !self.kids(id).all(|(_, kid)| kid.is_settled()) || self.end_early(id) {
+        let result =
+            (fan_out.done == fan_out.total && fits.is_ok()).then(|| self.fan_out_result(each, &mut fan_out));
+        self.put_fan_out(id, fan_out);
+        if !self.branches(id).all(|(_, branch)| branch.is_settled()) || self.end_early(id) {
             return;
         }
         match (result, fits) {
@@ -72,95 +73,96 @@ impl Run<'_> {
     }
 
     /// Takes the results of finished items. One that broke out stays, and no more items start.
-    fn gather_results(&mut self, id: ThreadId, each: &ForEach, batch: &mut Batch) {
-        for kid in std::mem::take(&mut self.thread_mut(id).kids) {
-            let thread = self.thread(kid);
-            let (Some(exit @ (Exit::Value(_) | Exit::Failed(_))), Some(&number)) =
+    fn gather_results(&mut self, id: ThreadId, each: &ForEach, fan_out: &mut FanOut) {
+        for branch in std::mem::take(&mut self.thread_mut(id).branches) {
+            let thread = self.thread(branch);
+            let (Some(exit @ (NodeExit::Value(_) | NodeExit::Failed(_))), Some(&number)) =
                 (thread.exit().cloned(), thread.path.last())
             else {
-                self.thread_mut(id).kids.push(kid);
+                self.thread_mut(id).branches.push(branch);
                 continue;
             };
-            self.state.threads.remove(&kid);
-            batch.done += 1;
-            batch.failed += u64::from(matches!(exit, Exit::Failed(_)));
+            self.state.threads.remove(&branch);
+            fan_out.done += 1;
+            fan_out.failed += u64::from(matches!(exit, NodeExit::Failed(_)));
             if each.keep_results {
-                self.keep_result(batch, number, exit);
+                self.keep_result(fan_out, number, exit);
             }
         }
     }
 
-    fn keep_result(&mut self, batch: &mut Batch, number: u64, exit: Exit) {
-        let json = || self.heap.value(exit.datum()).to_json();
+    fn keep_result(&mut self, fan_out: &mut FanOut, number: u64, exit: NodeExit) {
+        let json = || self.heap.value(exit.held()).to_json();
         // Rows carry their columns' types, which the array has no use for.
-        let (bytes, result) = match (&exit, exit.datum()) {
-            (Exit::Failed(_), _) => self.sized(json!({ "error": json() })),
-            (_, Datum::Inline(_)) => self.sized(json()),
+        let (bytes, result) = match (&exit, exit.held()) {
+            (NodeExit::Failed(_), _) => self.sized(json!({ "error": json() })),
+            (_, Held::Inline(_)) => self.sized(json()),
             (_, stored) => (Value::Json(json()).size(), stored.clone()),
         };
-        batch.result_bytes += bytes;
-        batch.results.push((number, result));
-        let buffered = |(_, result): &(u64, Datum)| {
+        fan_out.result_bytes += bytes;
+        fan_out.results.push((number, result));
+        let buffered = |(_, result): &(u64, Held)| {
             RESULT_OVERHEAD_BYTES + if result.key().is_some() { 0 } else { result.size() }
         };
-        if batch.results.iter().map(buffered).sum::<usize>() > RESULT_BUFFER_BYTES {
-            batch.earlier_results = Some(self.store_results(batch));
+        if fan_out.results.iter().map(buffered).sum::<usize>() > RESULT_BUFFER_BYTES {
+            fan_out.earlier_results = Some(self.store_results(fan_out));
         }
     }
 
-    fn sized(&mut self, json: Json) -> (usize, Datum) {
-        let datum = self.heap.hold(Value::Json(json));
-        (datum.size(), datum)
+    fn sized(&mut self, json: Json) -> (usize, Held) {
+        let held = self.heap.hold(Value::Json(json));
+        (held.size(), held)
     }
 
-    fn store_results(&mut self, batch: &mut Batch) -> Key {
-        self.heap.add(Blob::Array(std::mem::take(&mut batch.results), batch.earlier_results))
+    fn store_results(&mut self, fan_out: &mut FanOut) -> BlobKey {
+        self.heap.add(Blob::Array(std::mem::take(&mut fan_out.results), fan_out.earlier_results))
     }
 
-    fn batch_result(&mut self, each: &ForEach, batch: &mut Batch) -> Datum {
+    fn fan_out_result(&mut self, each: &ForEach, fan_out: &mut FanOut) -> Held {
         if each.keep_results {
-            return Datum::Stored(self.store_results(batch), batch.result_bytes);
+            return Held::Stored(self.store_results(fan_out), fan_out.result_bytes);
         }
-        let Batch { total, failed, .. } = *batch;
+        let FanOut { total, failed, .. } = *fan_out;
         self.heap.hold(Value::Json(json!({ "total": total, "succeeded": total - failed, "failed": failed })))
     }
 
-    fn start_more_items(&mut self, id: ThreadId, each: &ForEach, batch: &mut Batch) {
+    fn start_more_items(&mut self, id: ThreadId, each: &ForEach, fan_out: &mut FanOut) {
         // The first item always starts, or an outer `for_each` could leave an inner one no room for ever.
         let has_room = |running: usize, threads: usize| {
             running == 0 || (running < each.concurrency as usize && threads < MAX_THREADS)
         };
-        while has_room(self.thread(id).kids.len(), self.state.threads.len())
-            && let Some(item) = self.next_item(batch)
+        while has_room(self.thread(id).branches.len(), self.state.threads.len())
+            && let Some(item) = self.next_item(fan_out)
         {
-            batch.started += 1;
+            fan_out.started += 1;
             let mut path = self.thread(id).current_path();
-            path.push(batch.started);
+            path.push(fan_out.started);
             let names = Names::from([(each.item.clone(), self.heap.hold(item))]);
             let (root, parent) = (each.body, Some(id));
-            let kid = self.spawn(Thread { root, parent, role: Role::Item, path, names, ..Thread::default() });
-            self.thread_mut(id).kids.push(kid);
+            let branch =
+                self.spawn(Thread { root, parent, role: ThreadRole::Item, path, names, ..Thread::default() });
+            self.thread_mut(id).branches.push(branch);
         }
     }
 
-    fn next_item(&self, batch: &mut Batch) -> Option<Value> {
-        let item = self.item_in(batch.items?, batch);
+    fn next_item(&self, fan_out: &mut FanOut) -> Option<Value> {
+        let item = self.item_in(fan_out.items?, fan_out);
         if item.is_none() {
             self.heap.set_damaged();
         }
         item
     }
 
-    fn item_in(&self, chunk: Key, batch: &mut Batch) -> Option<Value> {
+    fn item_in(&self, chunk: BlobKey, fan_out: &mut FanOut) -> Option<Value> {
         let blob = self.heap.blob(chunk)?;
         let Blob::Items(chunk, next) = &*blob else { return None };
         let item = match chunk {
-            Value::Json(Json::Array(items)) => Value::Json(items.get(batch.offset)?.clone()),
-            rows => slice(rows, batch.offset..batch.offset + 1),
+            Value::Json(Json::Array(items)) => Value::Json(items.get(fan_out.offset)?.clone()),
+            rows => slice(rows, fan_out.offset..fan_out.offset + 1),
         };
-        batch.offset += 1;
-        if Some(batch.offset) >= item_count(chunk) {
-            (batch.items, batch.offset) = (*next, 0);
+        fan_out.offset += 1;
+        if Some(fan_out.offset) >= item_count(chunk) {
+            (fan_out.items, fan_out.offset) = (*next, 0);
         }
         Some(item)
     }

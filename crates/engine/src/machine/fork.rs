@@ -5,16 +5,16 @@ use std::collections::{HashMap, HashSet};
 
 use outlast_graph::{Graph, Kind, NodeId};
 
-use super::heap::{Datum, Heap};
+use super::heap::{Heap, Held};
 use super::protocol::Command;
 use super::record::{Record, RecordOutcome};
-use super::run::Run;
 use super::state::State;
-use super::thread::{At, Data, Exit, MAIN, Stop, Thread, ThreadId};
-use super::undo_log::{self, Status};
+use super::thread::{At, FrameData, MAIN, NodeExit, Stop, Thread, ThreadId};
+use super::transition::Transition;
+use super::undo_log::{self, UndoStatus};
 use crate::{Failure, Value, sqlstate};
 
-pub struct Source<'a> {
+pub struct ForkSource<'a> {
     pub state: &'a State,
     pub heap: Heap<'a>,
     pub records: &'a [Record],
@@ -47,7 +47,7 @@ impl Past {
     }
 }
 
-impl Source<'_> {
+impl ForkSource<'_> {
     /// The passes in which a node last ran.
     fn last_path(&self, graph: &Graph, node: NodeId) -> Option<Vec<u64>> {
         let is_at_node = |thread: &&Thread| {
@@ -112,8 +112,8 @@ impl Source<'_> {
     }
 }
 
-impl Run<'_> {
-    pub fn fork(mut self, source: &Source<'_>, node: NodeId) -> Result<Vec<Command>, Failure> {
+impl Transition<'_> {
+    pub fn fork(mut self, source: &ForkSource<'_>, node: NodeId) -> Result<Vec<Command>, Failure> {
         let (target, path) = source.target(self.graph, node)?;
         self.state.started_at = self.now;
         self.state.threads.insert(MAIN, Thread::default());
@@ -124,8 +124,9 @@ impl Run<'_> {
             thread.stop = Some(Stop::Halted);
         }
         for (_, entry) in undo_log::entries(&source.heap, source.state.log.first) {
-            if entry.status == Status::Undone && past.owner(self.graph, entry.node, &entry.path).is_some() {
-                entry.references().for_each(|key| self.heap.adopt(&source.heap, key));
+            if entry.status == UndoStatus::Undone && past.owner(self.graph, entry.node, &entry.path).is_some()
+            {
+                entry.references().for_each(|key| self.heap.copy_from(&source.heap, key));
                 self.state.log.push(&mut self.heap, entry);
             }
         }
@@ -135,7 +136,7 @@ impl Run<'_> {
     }
 
     /// Builds the threads and frames that lead from the root to the target.
-    fn descend(&mut self, source: &Source<'_>, target: NodeId, path: &[u64]) -> Past {
+    fn descend(&mut self, source: &ForkSource<'_>, target: NodeId, path: &[u64]) -> Past {
         let graph = self.graph;
         let mut past = Past { loops: Vec::new(), behind: vec![None; graph.len()] };
         let (mut id, mut node) = (MAIN, NodeId::ROOT);
@@ -156,14 +157,14 @@ impl Run<'_> {
                 past.loops.push((node, number, id));
                 let body = source.ending_of(graph, first, &path[..past.loops.len().min(path.len())]);
                 let result = (child != first).then(|| self.recorded_result(source, body));
-                if let Some(Data::Loop(pass)) = self.top_data(id) {
+                if let Some(FrameData::Loop(pass)) = self.top_data(id) {
                     (pass.number, pass.result) = (number, result);
                 }
             } else if matches!(kind, Kind::Catch { .. }) && child != first {
                 let failures = source.records.iter().filter(|r| !r.undo && graph.contains(first, r.node));
                 let error = failures.rev().find_map(Record::failure).map(Failure::to_json);
                 let error = self.heap.hold(Value::Json(error.unwrap_or_default()));
-                self.top_data(id).into_iter().for_each(|data| *data = Data::Handling(error.clone()));
+                self.top_data(id).into_iter().for_each(|data| *data = FrameData::Handling(error.clone()));
             }
             node = child;
         }
@@ -174,7 +175,7 @@ impl Run<'_> {
     /// A join's other branches keep their results if they completed. All others start over.
     fn restore_branches(
         &mut self,
-        source: &Source<'_>,
+        source: &ForkSource<'_>,
         past: &mut Past,
         id: ThreadId,
         node: NodeId,
@@ -183,22 +184,23 @@ impl Run<'_> {
         self.thread_mut(id).at = At::Branches;
         let path = self.thread(id).current_path();
         let mut taken_thread = id;
-        for branch in self.graph.children(node) {
-            let kid = self.add_branch(id, branch);
-            let completed = source.ending_of(self.graph, branch, &path).filter(|record| {
+        for root in self.graph.children(node) {
+            let branch = self.add_branch(id, root);
+            let completed = source.ending_of(self.graph, root, &path).filter(|record| {
                 matches!((self.kind(node), &record.outcome), (Kind::Join { .. }, RecordOutcome::Completed(_)))
             });
-            if branch == taken {
-                taken_thread = kid;
+            if root == taken {
+                taken_thread = branch;
             } else if completed.is_some() {
-                past.add(self.graph, branch, kid);
-                self.thread_mut(kid).at = At::Done(Exit::Value(self.recorded_result(source, completed)));
+                past.add(self.graph, root, branch);
+                self.thread_mut(branch).at =
+                    At::Done(NodeExit::Value(self.recorded_result(source, completed)));
             }
         }
         taken_thread
     }
 
-    fn restore_names(&mut self, source: &Source<'_>, past: &Past) {
+    fn restore_names(&mut self, source: &ForkSource<'_>, past: &Past) {
         let graph = self.graph;
         let mut latest: HashMap<(ThreadId, &str), &Record> = HashMap::new();
         let private = item_nodes(graph);
@@ -230,8 +232,8 @@ impl Run<'_> {
                 // The undone steps are logged later, but belong to these frames.
                 frame.mark = 0;
                 match &mut frame.data {
-                    Data::Retry(attempts) => attempts.names = thread.names.clone(),
-                    Data::WithUndo(step) => step.names = thread.names.clone(),
+                    FrameData::Retry(attempts) => attempts.names = thread.names.clone(),
+                    FrameData::WithUndo(step) => step.names = thread.names.clone(),
                     _ => {}
                 }
             }
@@ -239,7 +241,7 @@ impl Run<'_> {
     }
 
     /// Copies each past node's latest record, for the fork's views and for forks of the fork.
-    fn inherit_records(&mut self, source: &Source<'_>, past: &Past) {
+    fn inherit_records(&mut self, source: &ForkSource<'_>, past: &Past) {
         let mut seen = HashSet::new();
         let is_past =
             |record: &&Record| !record.undo && past.owner(self.graph, record.node, &record.path()).is_some();
@@ -249,12 +251,12 @@ impl Run<'_> {
         self.commands.extend(copies.map(Command::Record));
     }
 
-    fn recorded_result(&mut self, source: &Source<'_>, record: Option<&Record>) -> Datum {
+    fn recorded_result(&mut self, source: &ForkSource<'_>, record: Option<&Record>) -> Held {
         let value = record.and_then(Record::result).unwrap_or(&Value::NULL);
         match record.and_then(|record| record.key).filter(|key| source.heap.storage.get(*key).is_some()) {
             Some(key) => {
-                self.heap.adopt(&source.heap, key);
-                Datum::Stored(key, value.size())
+                self.heap.copy_from(&source.heap, key);
+                Held::Stored(key, value.size())
             }
             None => self.heap.hold(value.clone()),
         }

@@ -15,27 +15,28 @@ use super::protocol::Storage;
 use crate::codec;
 use crate::{Failure, Value};
 
-/// An id times four, plus the flags below.
-pub type Key = u64;
+/// Where something is in [`Storage`]: an id times four, plus the flags below.
+pub type BlobKey = u64;
 /// The blob may refer to others. Without this flag it can be removed unread.
-const CONTAINER: Key = 1;
+const CONTAINER: BlobKey = 1;
 /// Where a blob's pins are counted, if it has any.
-const PINS: Key = 2;
+const PINS: BlobKey = 2;
 
 /// The biggest value that the state holds itself.
 pub const INLINE_BYTES: usize = 400;
 
+/// A value as the state holds it: itself, or its key.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Datum {
+pub enum Held {
     #[serde(rename = "v")]
     Inline(Rc<Value>),
     /// With its approximate size.
     #[serde(rename = "k")]
-    Stored(Key, usize),
+    Stored(BlobKey, usize),
 }
 
-impl Datum {
-    pub fn key(&self) -> Option<Key> {
+impl Held {
+    pub fn key(&self) -> Option<BlobKey> {
         match self {
             Self::Inline(_) => None,
             Self::Stored(key, _) => Some(*key),
@@ -59,14 +60,14 @@ pub enum Blob {
     /// Numbered elements of an array, and the blob with more of them. Elements stay references, so that
     /// the array shows the new result of a step that is redone.
     #[serde(rename = "a")]
-    Array(Vec<(u64, Datum)>, Option<Key>),
+    Array(Vec<(u64, Held)>, Option<BlobKey>),
     /// Items of a `for_each`, and the blob with the next ones.
     #[serde(rename = "i")]
-    Items(Value, Option<Key>),
+    Items(Value, Option<BlobKey>),
 }
 
 impl Blob {
-    pub fn references(&self) -> Vec<Key> {
+    pub fn references(&self) -> Vec<BlobKey> {
         match self {
             Self::Value(_) | Self::Failure(_) => Vec::new(),
             Self::Array(elements, more) => {
@@ -80,13 +81,13 @@ impl Blob {
 pub struct Heap<'a> {
     pub storage: &'a dyn Storage,
     pub last_id: u64,
-    unwritten: BTreeMap<Key, Rc<Blob>>,
-    pin_changes: BTreeMap<Key, i64>,
+    unwritten: BTreeMap<BlobKey, Rc<Blob>>,
+    pin_changes: BTreeMap<BlobKey, i64>,
     /// What may have lost its last reference.
-    suspects: Vec<Key>,
+    maybe_unused: Vec<BlobKey>,
     /// The blob and the value last read: a step's result is read again by each node that it leaves.
-    last_blob: RefCell<Option<(Key, Rc<Blob>)>>,
-    last_value: RefCell<Option<(Key, Rc<Value>)>>,
+    last_blob: RefCell<Option<(BlobKey, Rc<Blob>)>>,
+    last_value: RefCell<Option<(BlobKey, Rc<Value>)>>,
     /// The first thing found missing or unreadable. Readers go on with a stand-in, and the event then fails.
     damage: OnceCell<Failure>,
 }
@@ -98,7 +99,7 @@ impl<'a> Heap<'a> {
             last_id,
             unwritten: BTreeMap::new(),
             pin_changes: BTreeMap::new(),
-            suspects: Vec::new(),
+            maybe_unused: Vec::new(),
             last_blob: RefCell::new(None),
             last_value: RefCell::new(None),
             damage: OnceCell::new(),
@@ -110,7 +111,7 @@ impl<'a> Heap<'a> {
         self.last_id
     }
 
-    pub fn next_key(&mut self) -> Key {
+    pub fn next_key(&mut self) -> BlobKey {
         key_of(self.next_id())
     }
 
@@ -126,7 +127,7 @@ impl<'a> Heap<'a> {
         self.damage.get_or_init(|| codec::damaged().with_detail("The instance's state is inconsistent."));
     }
 
-    pub fn read<T: DeserializeOwned>(&self, key: Key) -> Option<T> {
+    pub fn read<T: DeserializeOwned>(&self, key: BlobKey) -> Option<T> {
         let missing = || codec::damaged().with_detail(format!("The instance's blob {key} is missing."));
         self.or_note(self.storage.get(key).ok_or_else(missing).and_then(|bytes| codec::decode(&bytes)))
     }
@@ -135,28 +136,28 @@ impl<'a> Heap<'a> {
         read.map_err(|failure| self.damage.set(failure)).ok()
     }
 
-    pub fn hold(&mut self, value: Value) -> Datum {
+    pub fn hold(&mut self, value: Value) -> Held {
         let size = value.size();
         let value = Rc::new(value);
         if size <= INLINE_BYTES {
-            Datum::Inline(value)
+            Held::Inline(value)
         } else {
-            Datum::Stored(self.add(Blob::Value(value)), size)
+            Held::Stored(self.add(Blob::Value(value)), size)
         }
     }
 
     /// Gives a value a key however small it is, so that it can be replaced wherever it has gone.
-    pub fn make_replaceable(&mut self, datum: Datum) -> Datum {
-        match datum {
-            Datum::Inline(value) => {
+    pub fn make_replaceable(&mut self, held: Held) -> Held {
+        match held {
+            Held::Inline(value) => {
                 let size = value.size();
-                Datum::Stored(self.add(Blob::Value(value)), size)
+                Held::Stored(self.add(Blob::Value(value)), size)
             }
             stored => stored,
         }
     }
 
-    pub fn replace(&mut self, key: Key, value: Rc<Value>) {
+    pub fn replace(&mut self, key: BlobKey, value: Rc<Value>) {
         self.release_references(key);
         let blob = Blob::Value(value);
         match self.unwritten.get_mut(&key) {
@@ -167,21 +168,21 @@ impl<'a> Heap<'a> {
         self.last_value.take();
     }
 
-    pub fn add(&mut self, blob: Blob) -> Key {
+    pub fn add(&mut self, blob: Blob) -> BlobKey {
         let is_container = matches!(blob, Blob::Array(..) | Blob::Items(..));
         let key = self.next_key() | if is_container { CONTAINER } else { 0 };
         self.insert(key, Rc::new(blob));
         key
     }
 
-    fn insert(&mut self, key: Key, blob: Rc<Blob>) {
+    fn insert(&mut self, key: BlobKey, blob: Rc<Blob>) {
         self.pin(blob.references(), 1);
         self.unwritten.insert(key, blob);
-        self.suspects.push(key);
+        self.maybe_unused.push(key);
     }
 
     /// Copies a blob from another instance, with all that it refers to, under the same keys.
-    pub fn adopt(&mut self, source: &Heap<'_>, key: Key) {
+    pub fn copy_from(&mut self, source: &Heap<'_>, key: BlobKey) {
         let mut pending = vec![key];
         while let Some(key) = pending.pop() {
             if !self.unwritten.contains_key(&key)
@@ -193,14 +194,14 @@ impl<'a> Heap<'a> {
         }
     }
 
-    pub fn blob(&self, key: Key) -> Option<Rc<Blob>> {
+    pub fn blob(&self, key: BlobKey) -> Option<Rc<Blob>> {
         if let Some(blob) = self.unwritten.get(&key) {
             return Some(Rc::clone(blob));
         }
         remembered(&self.last_blob, key, || self.read(key).map(Rc::new))
     }
 
-    pub fn failure(&self, key: Key) -> Failure {
+    pub fn failure(&self, key: BlobKey) -> Failure {
         match self.blob(key).as_deref() {
             Some(Blob::Failure(failure)) => (**failure).clone(),
             _ => {
@@ -210,10 +211,10 @@ impl<'a> Heap<'a> {
         }
     }
 
-    pub fn value(&self, datum: &Datum) -> Rc<Value> {
-        let key = match datum {
-            Datum::Inline(value) => return Rc::clone(value),
-            Datum::Stored(key, _) => *key,
+    pub fn value(&self, held: &Held) -> Rc<Value> {
+        let key = match held {
+            Held::Inline(value) => return Rc::clone(value),
+            Held::Stored(key, _) => *key,
         };
         let load = || match &*self.blob(key)? {
             Blob::Value(value) => Some(Rc::clone(value)),
@@ -222,7 +223,7 @@ impl<'a> Heap<'a> {
         remembered(&self.last_value, key, load).unwrap_or_else(|| Rc::new(Value::NULL))
     }
 
-    fn array(&self, key: Key) -> Value {
+    fn array(&self, key: BlobKey) -> Value {
         let mut elements = Vec::new();
         let mut next = Some(key);
         while let Some(blob) = next.and_then(|key| self.blob(key)) {
@@ -230,23 +231,23 @@ impl<'a> Heap<'a> {
                 self.set_damaged();
                 break;
             };
-            elements.extend(chunk.iter().map(|(number, datum)| (*number, self.value(datum).to_json())));
+            elements.extend(chunk.iter().map(|(number, held)| (*number, self.value(held).to_json())));
             next = *more;
         }
         elements.sort_by_key(|(number, _)| *number);
         Value::Json(Json::Array(elements.into_iter().map(|(_, json)| json).collect()))
     }
 
-    pub fn pin(&mut self, keys: impl IntoIterator<Item = Key>, change: i64) {
+    pub fn pin(&mut self, keys: impl IntoIterator<Item = BlobKey>, change: i64) {
         for key in keys {
             *self.pin_changes.entry(key).or_default() += change;
             if change < 0 {
-                self.suspects.push(key);
+                self.maybe_unused.push(key);
             }
         }
     }
 
-    fn release_references(&mut self, key: Key) {
+    fn release_references(&mut self, key: BlobKey) {
         if key & CONTAINER != 0
             && let Some(blob) = self.blob(key)
         {
@@ -255,11 +256,11 @@ impl<'a> Heap<'a> {
     }
 
     /// Ends an event: removes what nothing refers to any more, and writes what is new.
-    pub fn commit(&mut self, held_before: Vec<Key>, held_now: Vec<Key>) {
-        self.suspects.extend(held_before);
-        let mut settled: BTreeSet<Key> = held_now.into_iter().collect();
+    pub fn commit(&mut self, held_before: Vec<BlobKey>, held_now: Vec<BlobKey>) {
+        self.maybe_unused.extend(held_before);
+        let mut settled: BTreeSet<BlobKey> = held_now.into_iter().collect();
         let mut stored_pins = BTreeMap::new();
-        while let Some(key) = self.suspects.pop() {
+        while let Some(key) = self.maybe_unused.pop() {
             let change = self.pin_changes.get(&key).copied().unwrap_or_default();
             if settled.contains(&key) || change > 0 || self.stored_pins(key, &mut stored_pins) + change > 0 {
                 continue;
@@ -281,7 +282,7 @@ impl<'a> Heap<'a> {
         }
     }
 
-    fn stored_pins(&self, key: Key, known: &mut BTreeMap<Key, i64>) -> i64 {
+    fn stored_pins(&self, key: BlobKey, known: &mut BTreeMap<BlobKey, i64>) -> i64 {
         *known.entry(key).or_insert_with(|| {
             let stored = if self.unwritten.contains_key(&key) { None } else { self.storage.get(key | PINS) };
             stored.and_then(|bytes| self.or_note(codec::decode(&bytes))).unwrap_or_default()
@@ -289,13 +290,13 @@ impl<'a> Heap<'a> {
     }
 }
 
-pub fn key_of(id: u64) -> Key {
+pub fn key_of(id: u64) -> BlobKey {
     id << 2
 }
 
 fn remembered<T>(
-    slot: &RefCell<Option<(Key, Rc<T>)>>,
-    key: Key,
+    slot: &RefCell<Option<(BlobKey, Rc<T>)>>,
+    key: BlobKey,
     load: impl FnOnce() -> Option<Rc<T>>,
 ) -> Option<Rc<T>> {
     if let Some((_, found)) = slot.borrow().as_ref().filter(|(last, _)| *last == key) {

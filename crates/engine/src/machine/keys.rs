@@ -5,11 +5,8 @@ use sha2::{Digest, Sha256};
 
 /// A UUID for one run of an HTTP node. Servers remember these, so the derivation must never change.
 pub fn idempotency_key(seed: &[u8; 16], node: NodeId, path: &[u64], generation: u64) -> String {
-    const VERSION_AND_VARIANT_MASK: u128 = 0xf000_c000 << 48;
-    const VERSION_4_VARIANT_1: u128 = 0x4000_8000 << 48;
-    let bits = digest(b'k', seed, node, path, generation) & !VERSION_AND_VARIANT_MASK | VERSION_4_VARIANT_1;
-    let hex = format!("{bits:032x}");
-    [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
+    let bytes = digest(b'k', seed, node, path, generation).to_be_bytes();
+    uuid::Builder::from_random_bytes(bytes).into_uuid().to_string()
 }
 
 /// From 0 up to 1, for one attempt of a retry.

@@ -5,6 +5,7 @@
 //! so a failed instance can go on from where it stopped. What could grow lives in [`Storage`]: big values
 //! (`heap`) and the undos that are owed (`undo_log`).
 
+mod analysis;
 mod backoff;
 mod branches;
 mod ending;
@@ -14,18 +15,18 @@ mod for_each;
 mod fork;
 mod heap;
 mod keys;
+mod kinds;
 mod names;
-mod plan;
 mod protocol;
 mod record;
 mod repair;
 mod replies;
-mod run;
 mod state;
 mod steps;
 #[cfg(test)]
 mod tests;
 mod thread;
+mod transition;
 mod undo;
 mod undo_log;
 pub mod view;
@@ -39,8 +40,8 @@ pub use self::protocol::{
     Command, Context, Ending, Event, Report, StatementError, Storage, TaskId, TaskKind,
 };
 pub use self::record::{Record, RecordOutcome};
-use self::run::Run;
 pub use self::state::State;
+use self::transition::Transition;
 use crate::{Failure, Micros, sqlstate, template};
 
 /// One instance's fixed parts.
@@ -57,7 +58,7 @@ impl Machine<'_> {
     /// It fails only if something stored can't be read, which is never a step's fault. The event is then half
     /// applied: the host must discard `state` and roll back the storage, so that the instance waits as it was.
     pub fn apply(&self, state: &mut State, event: Event, now: Micros) -> Result<Vec<Command>, Failure> {
-        Run::new(*self, state, now).apply(event)
+        Transition::new(*self, state, now).apply(event)
     }
 
     /// The statement of a SQL task, after substitution.
@@ -75,8 +76,13 @@ impl Machine<'_> {
             )));
         };
         let heap = Heap::new(self.storage, state.last_id);
-        let scope =
-            Visible { plan: plan::Plan::of(self.graph), state, heap: &heap, context: self.context, thread };
+        let scope = Visible {
+            analysis: analysis::Analysis::of(self.graph),
+            state,
+            heap: &heap,
+            context: self.context,
+            thread,
+        };
         let statement = template::sql(query, &scope, standard_conforming_strings);
         heap.check().map_err(StatementError::Engine)?;
         statement.map_err(StatementError::User)
@@ -93,10 +99,10 @@ impl Machine<'_> {
         node: NodeId,
         now: Micros,
     ) -> Result<(State, Vec<Command>), Failure> {
-        let source = fork::Source { state: source, heap: Heap::new(source_storage, 0), records };
+        let source = fork::ForkSource { state: source, heap: Heap::new(source_storage, 0), records };
         // Stored values keep their keys in the copy, so new ids must lie above the source's.
         let mut state = State { last_id: source.state.last_id, paused_at: Some(now), ..State::default() };
-        let commands = Run::new(*self, &mut state, now).fork(&source, node)?;
+        let commands = Transition::new(*self, &mut state, now).fork(&source, node)?;
         Ok((state, commands))
     }
 

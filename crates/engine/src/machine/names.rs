@@ -4,19 +4,19 @@ use std::rc::Rc;
 
 use outlast_graph::NodeId;
 
-use super::heap::{Datum, Heap};
-use super::plan::Plan;
+use super::analysis::Analysis;
+use super::heap::{Heap, Held};
 use super::protocol::Context;
-use super::run::Run;
 use super::state::State;
-use super::thread::{Data, Names, Thread, ThreadId};
+use super::thread::{FrameData, Names, Thread, ThreadId};
+use super::transition::Transition;
 use crate::{Value, template};
 
 const ERROR: &str = "error";
 
 /// What a thread's templates can refer to.
 pub struct Visible<'a> {
-    pub plan: &'a Plan,
+    pub analysis: &'a Analysis,
     pub state: &'a State,
     pub heap: &'a Heap<'a>,
     pub context: &'a Context,
@@ -29,14 +29,14 @@ impl template::Scope for Visible<'_> {
             (name == ERROR).then(|| handled_error(thread)).flatten().or_else(|| thread.names.get(name))
         });
         match bound {
-            Some(datum) => Some(self.heap.value(datum)),
+            Some(held) => Some(self.heap.value(held)),
             None if name == "input" => self.context.input.clone().map(|input| Rc::new(Value::Json(input))),
             None => None,
         }
     }
 
     fn declares(&self, name: &str) -> bool {
-        self.plan.declares(name)
+        self.analysis.declares(name)
     }
 
     fn variable(&self, name: &str) -> Option<&str> {
@@ -48,30 +48,36 @@ impl template::Scope for Visible<'_> {
     }
 }
 
-fn handled_error(thread: &Thread) -> Option<&Datum> {
+fn handled_error(thread: &Thread) -> Option<&Held> {
     thread.frames.iter().rev().find_map(|frame| match &frame.data {
-        Data::Handling(error) => Some(error),
+        FrameData::Handling(error) => Some(error),
         _ => None,
     })
 }
 
-impl Run<'_> {
+impl Transition<'_> {
     pub fn visible(&self, thread: ThreadId) -> Visible<'_> {
-        Visible { plan: self.plan, state: self.state, heap: &self.heap, context: self.context, thread }
+        Visible {
+            analysis: self.analysis,
+            state: self.state,
+            heap: &self.heap,
+            context: self.context,
+            thread,
+        }
     }
 
     /// Binds a node's name, if it has one that something can still read.
-    pub fn bind(&mut self, id: ThreadId, node: NodeId, result: &Datum) {
+    pub fn bind(&mut self, id: ThreadId, node: NodeId, result: &Held) {
         if let Some(name) = self.graph.node(node).bound_name()
-            && self.plan.is_needed(name, self.graph.subtree_end(node))
+            && self.analysis.is_needed(name, self.graph.subtree_end(node))
         {
             self.thread_mut(id).names.insert(name.to_owned(), result.clone());
         }
     }
 
     pub fn forget_unneeded(&mut self, id: ThreadId, position: NodeId) {
-        let plan = self.plan;
-        self.thread_mut(id).names.retain(|name, _| plan.is_needed(name, position));
+        let analysis = self.analysis;
+        self.thread_mut(id).names.retain(|name, _| analysis.is_needed(name, position));
     }
 
     /// What the nodes under `node` read of all that a thread would see if its own names were `own`.
@@ -81,9 +87,9 @@ impl Run<'_> {
         for (ancestor, thread) in self.state.lineage(id) {
             let names = if ancestor == id { own } else { &thread.names };
             let error = handled_error(thread).map(|error| (ERROR, error));
-            for (name, datum) in error.into_iter().chain(names.iter().map(|(name, d)| (name.as_str(), d))) {
-                if self.plan.is_read_in(name, &readers) {
-                    captured.entry(name.to_owned()).or_insert_with(|| datum.clone());
+            for (name, held) in error.into_iter().chain(names.iter().map(|(name, d)| (name.as_str(), d))) {
+                if self.analysis.is_read_in(name, &readers) {
+                    captured.entry(name.to_owned()).or_insert_with(|| held.clone());
                 }
             }
         }

@@ -3,7 +3,7 @@
 use outlast_graph::{Graph, Kind, NodeId};
 use serde_json::Value as Json;
 
-use super::plan::Facts;
+use super::analysis::NodeFacts;
 use super::protocol::TaskKind;
 use super::thread::Task;
 use crate::codec::clip;
@@ -15,15 +15,15 @@ const KEPT_BYTES: usize = 64 << 10;
 /// A parent nests a child's result further, so without a limit a chain of calls could exhaust the stack.
 const MAX_CHILD_RESULT_DEPTH: usize = 128;
 
-pub struct Refusal {
+pub struct BadReply {
     pub failure: Failure,
     /// The expect, when only that makes it a failure.
     pub origin: Option<NodeId>,
 }
 
-pub fn judge(graph: &Graph, facts: Facts, task: Task, value: &Value) -> Result<(), Box<Refusal>> {
+pub fn judge(graph: &Graph, facts: NodeFacts, task: Task, value: &Value) -> Result<(), Box<BadReply>> {
     let Value::Json(reply) = value else { return Ok(()) };
-    let refuse = |failure, origin| Err(Box::new(Refusal { failure, origin }));
+    let refuse = |failure, origin| Err(Box::new(BadReply { failure, origin }));
     if task.kind == TaskKind::Child && nests_deeper_than(reply, MAX_CHILD_RESULT_DEPTH) {
         let message = format!("the child's result nests more than {MAX_CHILD_RESULT_DEPTH} levels deep");
         return refuse(Failure::new(sqlstate::STATEMENT_TOO_COMPLEX, message), None);
@@ -34,8 +34,10 @@ pub fn judge(graph: &Graph, facts: Facts, task: Task, value: &Value) -> Result<(
         Kind::Expect { statuses, .. } => Some(statuses),
         _ => None,
     });
-    let is_fault =
-        task.kind == TaskKind::Http && (status >= 500 || (facts.in_retry && matches!(status, 408 | 429)));
+    let is_fault = match task.kind {
+        TaskKind::Http => status >= 500 || (facts.in_retry && matches!(status, 408 | 429)),
+        TaskKind::Sql | TaskKind::Child => false,
+    };
     if expected.map_or(!is_fault, |statuses| statuses.contains(status)) {
         return Ok(());
     }

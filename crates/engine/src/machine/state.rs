@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use outlast_graph::{Graph, NodeId};
 use serde::{Deserialize, Serialize};
 
-use super::heap::Key;
-use super::protocol::{TaskId, TaskKind};
-use super::thread::{At, Frame, Role, Task, Thread, ThreadId};
+use super::heap::BlobKey;
+use super::protocol::TaskId;
+use super::thread::{At, Frame, Task, Thread, ThreadId, ThreadRole};
 use super::undo_log::UndoLog;
 use crate::codec::{self, is_default};
 use crate::{Failure, Micros};
@@ -16,7 +16,7 @@ use crate::{Failure, Micros};
 #[serde(default)]
 pub struct State {
     #[serde(rename = "p")]
-    pub(super) phase: Phase,
+    pub(super) phase: InstancePhase,
     /// Tasks, threads, stored values and generations all take their ids from this counter.
     #[serde(rename = "i")]
     pub(super) last_id: u64,
@@ -47,7 +47,7 @@ pub struct State {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) enum Phase {
+pub(super) enum InstancePhase {
     #[default]
     #[serde(rename = "n")]
     New,
@@ -74,11 +74,11 @@ impl State {
     }
 
     pub fn is_started(&self) -> bool {
-        self.phase != Phase::New
+        self.phase != InstancePhase::New
     }
 
     pub fn is_ended(&self) -> bool {
-        self.phase == Phase::Ended
+        self.phase == InstancePhase::Ended
     }
 
     pub fn is_paused(&self) -> bool {
@@ -100,7 +100,7 @@ impl State {
     /// The SQL tasks that may run now, oldest first. While paused, those are only an undo's.
     pub fn sql_tasks(&self) -> Vec<TaskId> {
         let runnable = |(thread, task): (ThreadId, &Task)| {
-            (task.kind == TaskKind::Sql && (!self.is_paused() || self.is_in_undo(thread))).then_some(task.id)
+            (task.kind.is_claimed() && (!self.is_paused() || self.is_in_undo(thread))).then_some(task.id)
         };
         let mut tasks: Vec<_> = self.tasks().filter_map(runnable).collect();
         tasks.sort_unstable();
@@ -137,7 +137,7 @@ impl State {
     pub(super) fn lineage(&self, id: ThreadId) -> impl Iterator<Item = (ThreadId, &Thread)> {
         let with_id = |id: ThreadId| Some((id, self.threads.get(&id)?));
         std::iter::successors(with_id(id), move |(_, thread)| match thread.role {
-            Role::Undo(_) => None,
+            ThreadRole::Undo(_) => None,
             _ => with_id(thread.parent?),
         })
     }
@@ -149,12 +149,12 @@ impl State {
         })
     }
 
-    pub(super) fn outermost_role(&self, id: ThreadId) -> Role {
-        self.lineage(id).last().map_or(Role::Branch, |(_, thread)| thread.role)
+    pub(super) fn outermost_role(&self, id: ThreadId) -> ThreadRole {
+        self.lineage(id).last().map_or(ThreadRole::Branch, |(_, thread)| thread.role)
     }
 
     pub(super) fn is_in_undo(&self, id: ThreadId) -> bool {
-        matches!(self.outermost_role(id), Role::Undo(_))
+        matches!(self.outermost_role(id), ThreadRole::Undo(_))
     }
 
     /// A thread and its branches at every depth, parents first. Undos are left out.
@@ -162,13 +162,13 @@ impl State {
         let mut family = vec![id];
         let mut next = 0;
         while let Some(id) = family.get(next) {
-            family.extend(&self.threads[id].kids);
+            family.extend(&self.threads[id].branches);
             next += 1;
         }
         family
     }
 
-    pub(super) fn stored_keys(&self) -> Vec<Key> {
+    pub(super) fn stored_keys(&self) -> Vec<BlobKey> {
         let mut keys = Vec::new();
         self.threads.values().for_each(|thread| thread.collect_keys(&mut keys));
         keys
@@ -185,10 +185,11 @@ impl State {
     /// Whether the threads form a tree, which the rest of the machine relies on.
     fn is_linked(&self) -> bool {
         self.threads.iter().all(|(id, thread)| {
-            let is_child = |kid: &ThreadId| self.threads.get(kid).is_some_and(|kid| kid.parent == Some(*id));
+            let is_child =
+                |branch: &ThreadId| self.threads.get(branch).is_some_and(|branch| branch.parent == Some(*id));
             thread.parent.is_none_or(|parent| parent < *id && self.threads.contains_key(&parent))
                 && thread
-                    .kids
+                    .branches
                     .iter()
                     .chain(thread.undoing.as_ref().map(|undoing| &undoing.thread))
                     .all(is_child)

@@ -3,15 +3,16 @@
 use outlast_graph::{Kind, NodeId, Sleep};
 use serde_json::Value as Json;
 
+use super::kinds::composite;
 use super::protocol::{Command, Report, TaskId, TaskKind};
-use super::run::Run;
-use super::thread::{At, Data, Exit, Task, ThreadId};
+use super::thread::{At, FrameData, NodeExit, Task, ThreadId};
+use super::transition::Transition;
 use super::{keys, replies};
 use crate::cron::Schedule;
 use crate::value::json_size;
 use crate::{Failure, HttpBody, HttpCall, Value, sqlstate, template};
 
-impl Run<'_> {
+impl Transition<'_> {
     pub fn start_step(&mut self, id: ThreadId, node: NodeId) -> Result<(), Failure> {
         let now = self.now;
         let in_seconds = |seconds: i64| now.saturating_add(seconds.saturating_mul(1_000_000));
@@ -55,7 +56,7 @@ impl Run<'_> {
                     template::text(message, &self.visible(id))?,
                 ));
             }
-            _ => self.heap.set_damaged(),
+            composite!() => self.heap.set_damaged(),
         }
         Ok(())
     }
@@ -67,7 +68,7 @@ impl Run<'_> {
     }
 
     fn start_break(&mut self, id: ThreadId, node: NodeId, value: Option<&str>) -> Result<(), Failure> {
-        if !self.plan.facts(node).in_loop {
+        if !self.analysis.facts(node).in_loop {
             return Err(Failure::new(
                 sqlstate::SQL_ROUTINE_EXCEPTION,
                 "df.break() was called outside of a loop",
@@ -77,7 +78,7 @@ impl Run<'_> {
             value.map_or(Ok(Json::Null), |text| template::json_or_text(text, &self.visible(id)))?,
         );
         self.check_size("The value of df.break()", value.size())?;
-        let exit = Exit::Break(self.heap.hold(value));
+        let exit = NodeExit::Break(self.heap.hold(value));
         self.record_exit(self.place(id, node, self.now), &exit, Report::default());
         self.leave(id, node, exit);
         Ok(())
@@ -92,15 +93,15 @@ impl Run<'_> {
         let value = match outcome {
             Ok(value) => value,
             Err(failure) => {
-                if report.self_committed || (task.kind == TaskKind::Http && !report.not_sent) {
+                if task.kind.is_unknown_after_failure(&report) {
                     self.note_uncertain(id);
                 }
                 // A child's failure names a node of the child's graph.
                 return self.fail_step(place, Failure { node: None, ..failure }, None, report);
             }
         };
-        if let Err(refusal) = replies::judge(self.graph, self.plan.facts(task.node), task, &value) {
-            return self.fail_step(place, refusal.failure, refusal.origin, report);
+        if let Err(bad_reply) = replies::judge(self.graph, self.analysis.facts(task.node), task, &value) {
+            return self.fail_step(place, bad_reply.failure, bad_reply.origin, report);
         }
         if matches!(&value, Value::Rows(rows) if rows.changed) {
             self.note_changed_rows(id);
@@ -113,14 +114,15 @@ impl Run<'_> {
         while let Some(id) = next {
             next = self.state.lineage(id).nth(1).map(|(parent, _)| parent);
             for frame in &mut self.thread_mut(id).frames {
-                if let Data::Loop(pass) = &mut frame.data {
+                if let FrameData::Loop(pass) = &mut frame.data {
                     pass.changed_rows = true;
                 }
             }
         }
     }
 
-    /// Takes a task back. One that the host hasn't yet heard of is simply never mentioned.
+    /// Takes a task back. The host sees an event's commands only after the event, so one that this event made has
+    /// done nothing yet, and its command is withdrawn.
     pub fn abandon(&mut self, id: ThreadId, task: Task) {
         if task.id.0 > self.last_known_id {
             let request = self.commands.iter().rposition(|command| {
@@ -129,7 +131,7 @@ impl Run<'_> {
             request.map(|index| self.commands.remove(index));
         } else {
             self.commands.push(Command::Abandon { task: task.id, kind: task.kind });
-            if task.kind != TaskKind::Sql {
+            if task.kind.is_unknown_after_abandon() {
                 self.note_uncertain(id);
             }
         }

@@ -5,16 +5,16 @@ use std::collections::BTreeMap;
 use outlast_graph::NodeId;
 use serde::{Deserialize, Serialize};
 
-use super::heap::{Datum, Key};
+use super::heap::{BlobKey, Held};
 use super::protocol::{TaskId, TaskKind};
-use super::undo_log::{Scope, Why};
+use super::undo_log::{UndoCause, UndoScope};
 use crate::Micros;
 use crate::codec::is_default;
 
 pub type ThreadId = u64;
 pub const MAIN: ThreadId = 0;
 
-pub type Names = BTreeMap<String, Datum>;
+pub type Names = BTreeMap<String, Held>;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -25,7 +25,7 @@ pub struct Thread {
     #[serde(rename = "p", skip_serializing_if = "is_default")]
     pub parent: Option<ThreadId>,
     #[serde(rename = "o", skip_serializing_if = "is_default")]
-    pub role: Role,
+    pub role: ThreadRole,
     /// The passes and items that enclose `root`.
     #[serde(rename = "x", skip_serializing_if = "is_default")]
     pub path: Vec<u64>,
@@ -38,7 +38,7 @@ pub struct Thread {
     pub names: Names,
     /// The branches or items of the top frame, in order.
     #[serde(rename = "k", skip_serializing_if = "is_default")]
-    pub kids: Vec<ThreadId>,
+    pub branches: Vec<ThreadId>,
     /// Set when the thread stopped short. `at` then says where it would go on.
     #[serde(rename = "s", skip_serializing_if = "is_default")]
     pub stop: Option<Stop>,
@@ -48,7 +48,7 @@ pub struct Thread {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub enum Role {
+pub enum ThreadRole {
     /// The main thread, or a branch of a join or race.
     #[default]
     #[serde(rename = "b")]
@@ -73,16 +73,16 @@ pub enum At {
     Task(Task),
     /// In a sleep, a schedule or a wait for a signal.
     #[serde(rename = "w")]
-    Wait(Wait),
+    Wait(Waiting),
     /// Between attempts or passes; the node is the one to enter next.
     #[serde(rename = "d")]
-    Delay(Wait),
-    /// Waiting for `kids`.
+    Delay(Waiting),
+    /// Waiting for `branches`.
     #[default]
     #[serde(rename = "b")]
     Branches,
     #[serde(rename = "x")]
-    Done(Exit),
+    Done(NodeExit),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -101,7 +101,7 @@ pub struct Task {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Wait {
+pub struct Waiting {
     #[serde(rename = "n")]
     pub node: NodeId,
     #[serde(rename = "s")]
@@ -111,20 +111,20 @@ pub struct Wait {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Exit {
+pub enum NodeExit {
     #[serde(rename = "v")]
-    Value(Datum),
+    Value(Held),
     #[serde(rename = "b")]
-    Break(Datum),
+    Break(Held),
     /// An undo's failure, or an item's that is collected. It holds what `$error` would.
     #[serde(rename = "f")]
-    Failed(Datum),
+    Failed(Held),
 }
 
-impl Exit {
-    pub fn datum(&self) -> &Datum {
-        let (Self::Value(datum) | Self::Break(datum) | Self::Failed(datum)) = self;
-        datum
+impl NodeExit {
+    pub fn held(&self) -> &Held {
+        let (Self::Value(held) | Self::Break(held) | Self::Failed(held)) = self;
+        held
     }
 }
 
@@ -134,13 +134,14 @@ pub enum Stop {
     #[serde(rename = "h")]
     Halted,
     #[serde(rename = "f")]
-    Failed(Fault),
+    Failed(Unhandled),
 }
 
+/// A failure that no frame of its thread has handled.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Fault {
+pub struct Unhandled {
     #[serde(rename = "k")]
-    pub failure: Key,
+    pub failure: BlobKey,
     /// The timeout or expect that raised it: nothing under that node may handle it.
     #[serde(rename = "o", default)]
     pub origin: Option<NodeId>,
@@ -149,19 +150,19 @@ pub struct Fault {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Undoing {
     #[serde(rename = "s")]
-    pub scope: Scope,
+    pub scope: UndoScope,
     #[serde(rename = "w")]
-    pub why: Why,
+    pub why: UndoCause,
     /// The log entry being undone, and the thread that does it.
     #[serde(rename = "e")]
-    pub entry: Key,
+    pub entry: BlobKey,
     #[serde(rename = "t")]
     pub thread: ThreadId,
     #[serde(rename = "f", default)]
     pub any_failed: bool,
     /// The failure of the retry's attempt that is being undone. It stands if an undo fails.
     #[serde(rename = "a", default)]
-    pub attempt_failure: Option<Key>,
+    pub attempt_failure: Option<BlobKey>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -177,11 +178,11 @@ pub struct Frame {
     #[serde(rename = "c", default, skip_serializing_if = "is_default")]
     pub closing: bool,
     #[serde(rename = "d", default, skip_serializing_if = "is_default")]
-    pub data: Data,
+    pub data: FrameData,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub enum Data {
+pub enum FrameData {
     #[default]
     #[serde(rename = "n")]
     None,
@@ -197,11 +198,11 @@ pub enum Data {
     Timeout(Micros),
     /// A catch in its handler, with `$error`.
     #[serde(rename = "h")]
-    Handling(Datum),
+    Handling(Held),
     #[serde(rename = "u")]
     WithUndo(Undoable),
     #[serde(rename = "e")]
-    ForEach(Box<Batch>),
+    ForEach(Box<FanOut>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -215,7 +216,7 @@ pub struct Pass {
     pub changed_rows: bool,
     /// The body's result, while the condition runs.
     #[serde(rename = "v", skip_serializing_if = "is_default")]
-    pub result: Option<Datum>,
+    pub result: Option<Held>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -248,9 +249,10 @@ pub struct Undoable {
     pub uncertain: bool,
 }
 
+/// How far a `for_each` has got.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Batch {
+pub struct FanOut {
     #[serde(rename = "t")]
     pub total: u64,
     #[serde(rename = "s")]
@@ -262,14 +264,14 @@ pub struct Batch {
     pub failed: u64,
     /// The chunk that holds the next item, and its place there.
     #[serde(rename = "i")]
-    pub items: Option<Key>,
+    pub items: Option<BlobKey>,
     #[serde(rename = "o")]
     pub offset: usize,
     /// The latest results, by item number; the others are stored.
     #[serde(rename = "r")]
-    pub results: Vec<(u64, Datum)>,
+    pub results: Vec<(u64, Held)>,
     #[serde(rename = "e")]
-    pub earlier_results: Option<Key>,
+    pub earlier_results: Option<BlobKey>,
     #[serde(rename = "b")]
     pub result_bytes: usize,
 }
@@ -280,16 +282,16 @@ impl Thread {
         self.undoing.is_none() && (self.stop.is_some() || matches!(self.at, At::Done(_)))
     }
 
-    pub fn exit(&self) -> Option<&Exit> {
+    pub fn exit(&self) -> Option<&NodeExit> {
         match &self.at {
             At::Done(exit) if self.is_settled() => Some(exit),
             _ => None,
         }
     }
 
-    pub fn fault(&self) -> Option<Fault> {
+    pub fn unhandled(&self) -> Option<Unhandled> {
         match self.stop {
-            Some(Stop::Failed(fault)) if self.is_settled() => Some(fault),
+            Some(Stop::Failed(unhandled)) if self.is_settled() => Some(unhandled),
             _ => None,
         }
     }
@@ -311,7 +313,7 @@ impl Thread {
     /// The passes and items around the frame at `depth`.
     pub fn path_at(&self, depth: usize) -> Vec<u64> {
         let passes = self.frames[..depth].iter().filter_map(|frame| match &frame.data {
-            Data::Loop(pass) => Some(pass.number),
+            FrameData::Loop(pass) => Some(pass.number),
             _ => None,
         });
         self.path.iter().copied().chain(passes).collect()
@@ -328,33 +330,35 @@ impl Thread {
             _ => None,
         };
         let timeouts = self.frames.iter().enumerate().filter_map(|(depth, frame)| match frame.data {
-            Data::Timeout(deadline) if !frame.closing && self.stop.is_none() => Some((deadline, Some(depth))),
+            FrameData::Timeout(deadline) if !frame.closing && self.stop.is_none() => {
+                Some((deadline, Some(depth)))
+            }
             _ => None,
         });
         wait.map(|until| (until, None)).into_iter().chain(timeouts)
     }
 
     /// Adds every stored value that the thread refers to.
-    pub fn collect_keys(&self, keys: &mut Vec<Key>) {
-        keys.extend(self.names.values().filter_map(Datum::key));
+    pub fn collect_keys(&self, keys: &mut Vec<BlobKey>) {
+        keys.extend(self.names.values().filter_map(Held::key));
         keys.extend(self.undoing.as_ref().and_then(|undoing| undoing.attempt_failure));
         if let At::Done(exit) = &self.at {
-            keys.extend(exit.datum().key());
+            keys.extend(exit.held().key());
         }
-        if let Some(Stop::Failed(fault)) = self.stop {
-            keys.push(fault.failure);
+        if let Some(Stop::Failed(unhandled)) = self.stop {
+            keys.push(unhandled.failure);
         }
         for frame in &self.frames {
             match &frame.data {
-                Data::None | Data::Race(_) | Data::Timeout(_) => {}
-                Data::Loop(pass) => keys.extend(pass.result.as_ref().and_then(Datum::key)),
-                Data::Handling(error) => keys.extend(error.key()),
-                Data::Retry(Attempts { names, .. }) | Data::WithUndo(Undoable { names, .. }) => {
-                    keys.extend(names.values().filter_map(Datum::key));
+                FrameData::None | FrameData::Race(_) | FrameData::Timeout(_) => {}
+                FrameData::Loop(pass) => keys.extend(pass.result.as_ref().and_then(Held::key)),
+                FrameData::Handling(error) => keys.extend(error.key()),
+                FrameData::Retry(Attempts { names, .. }) | FrameData::WithUndo(Undoable { names, .. }) => {
+                    keys.extend(names.values().filter_map(Held::key));
                 }
-                Data::ForEach(batch) => {
-                    keys.extend(batch.items.into_iter().chain(batch.earlier_results));
-                    keys.extend(batch.results.iter().filter_map(|(_, result)| result.key()));
+                FrameData::ForEach(fan_out) => {
+                    keys.extend(fan_out.items.into_iter().chain(fan_out.earlier_results));
+                    keys.extend(fan_out.results.iter().filter_map(|(_, result)| result.key()));
                 }
             }
         }

@@ -3,29 +3,29 @@
 use outlast_graph::{Kind, NodeId};
 use serde_json::json;
 
-use super::heap::Key;
-use super::run::Run;
-use super::thread::{Data, Exit, Frame, Names, Role, Thread, ThreadId, Undoable, Undoing};
-use super::undo_log::{Entry, Scope, Status, Why};
+use super::heap::BlobKey;
+use super::thread::{Frame, FrameData, Names, NodeExit, Thread, ThreadId, ThreadRole, Undoable, Undoing};
+use super::transition::Transition;
+use super::undo_log::{UndoCause, UndoEntry, UndoScope, UndoStatus};
 use crate::Value;
 
-impl Run<'_> {
+impl Transition<'_> {
     /// The generation of the steps that a thread runs now.
     pub fn generation(&self, id: ThreadId) -> u64 {
         let innermost = self.state.enclosing(id).find_map(|(.., frame)| match &frame.data {
-            Data::WithUndo(step) => Some(step.generation),
+            FrameData::WithUndo(step) => Some(step.generation),
             _ => None,
         });
         innermost.unwrap_or_else(|| match self.state.outermost_role(id) {
-            Role::Undo(generation) | Role::Redo(generation) => generation,
-            Role::Branch | Role::Item => 0,
+            ThreadRole::Undo(generation) | ThreadRole::Redo(generation) => generation,
+            ThreadRole::Branch | ThreadRole::Item => 0,
         })
     }
 
     /// The generation of a `with_undo` that a thread is about to enter.
     pub fn generation_for(&self, id: ThreadId, node: NodeId) -> u64 {
         let renewed = self.state.enclosing(id).filter_map(|(.., frame)| match &frame.data {
-            Data::Retry(attempts) => attempts.generations.get(&node).copied(),
+            FrameData::Retry(attempts) => attempts.generations.get(&node).copied(),
             _ => None,
         });
         renewed.fold(self.generation(id), u64::max)
@@ -34,9 +34,10 @@ impl Run<'_> {
     /// A new generation for an undone `with_undo`, which a retry around the thread will use too.
     pub fn renew_generation(&mut self, id: ThreadId, node: NodeId) -> u64 {
         let generation = self.heap.next_id();
-        let retries = self.state.enclosing(id).filter(|(.., frame)| matches!(frame.data, Data::Retry(_)));
+        let retries =
+            self.state.enclosing(id).filter(|(.., frame)| matches!(frame.data, FrameData::Retry(_)));
         if let Some((owner, depth, _)) = retries.last()
-            && let Data::Retry(attempts) = &mut self.thread_mut(owner).frames[depth].data
+            && let FrameData::Retry(attempts) = &mut self.thread_mut(owner).frames[depth].data
         {
             attempts.generations.insert(node, generation);
         }
@@ -45,34 +46,38 @@ impl Run<'_> {
 
     /// Notes that the thread's task may have taken effect although it didn't succeed.
     pub fn note_uncertain(&mut self, id: ThreadId) {
-        let nearest = self.state.enclosing(id).find(|(.., frame)| matches!(frame.data, Data::WithUndo(_)));
+        let nearest =
+            self.state.enclosing(id).find(|(.., frame)| matches!(frame.data, FrameData::WithUndo(_)));
         if let Some((owner, depth, _)) = nearest
-            && let Data::WithUndo(step) = &mut self.thread_mut(owner).frames[depth].data
+            && let FrameData::WithUndo(step) = &mut self.thread_mut(owner).frames[depth].data
         {
             step.uncertain = true;
         }
     }
 
     /// Logs the undo of a `with_undo` whose frame has been taken off. With no exit, its outcome is unknown.
-    pub fn owe_undo(&mut self, id: ThreadId, frame: &Frame, step: &Undoable, exit: Option<&Exit>) {
+    pub fn owe_undo(&mut self, id: ThreadId, frame: &Frame, step: &Undoable, exit: Option<&NodeExit>) {
         let node = frame.node;
         let Kind::WithUndo { step: inner, undo } = *self.kind(node) else { return };
         let path = self.thread(id).current_path();
         self.forgo_redo(inner, path.clone(), frame.mark);
 
         let mut names = self.thread(id).names.clone();
-        let is_new = |(name, datum): &(String, _)| step.names.get(name) != Some(datum);
+        let is_new = |(name, held): &(String, _)| step.names.get(name) != Some(held);
         let mut outputs: Names = names.clone().into_iter().filter(is_new).collect();
-        if let Some(Exit::Value(result)) = exit {
+        if let Some(NodeExit::Value(result)) = exit {
             names.extend(self.graph.node(node).bound_name().map(|name| (name.to_owned(), result.clone())));
-            if !self.plan.facts(node).unread {
+            if !self.analysis.facts(node).unread {
                 outputs.insert(String::new(), result.clone());
             }
         }
-        if self.thread(id).root == node && matches!(self.thread(id).role, Role::Redo(_)) && exit.is_some() {
+        if self.thread(id).root == node
+            && matches!(self.thread(id).role, ThreadRole::Redo(_))
+            && exit.is_some()
+        {
             outputs = self.replace_outputs(&outputs);
         }
-        let entry = Entry {
+        let entry = UndoEntry {
             node,
             path,
             generation: step.generation,
@@ -81,40 +86,46 @@ impl Run<'_> {
             undo_names: self.capture(id, &names, undo),
             redo_names: self.capture(id, &step.names, node),
             outputs,
-            ..Entry::default()
+            ..UndoEntry::default()
         };
         self.state.log.push(&mut self.heap, entry);
     }
 
     /// Marks what is owed under a node as needing no redo of its own. Says whether there was any.
     pub fn forgo_redo(&mut self, node: NodeId, path: Vec<u64>, mark: u64) -> bool {
-        if !self.plan.facts(node).has_undo {
+        if !self.analysis.facts(node).has_undo {
             return false;
         }
-        let scope = Scope::Part { node, path, mark };
+        let scope = UndoScope::Part { node, path, mark };
         let (mut from, mut found) = (self.state.log.newest(&self.heap), false);
         while let Some((key, entry)) = scope.find(self.graph, &self.heap, from) {
             (from, found) = (entry.previous, true);
-            Entry { redo: false, ..entry }.save(&self.heap, key);
+            UndoEntry { redo: false, ..entry }.save(&self.heap, key);
         }
         found
     }
 
     /// What is owed for all that a thread has done.
-    pub fn thread_scope(&self, id: ThreadId) -> Scope {
+    pub fn thread_scope(&self, id: ThreadId) -> UndoScope {
         let Thread { root, path, .. } = self.thread(id);
-        Scope::Part { node: *root, path: path.clone(), mark: id }
+        UndoScope::Part { node: *root, path: path.clone(), mark: id }
     }
 
     /// Has a thread run the undos of a scope, newest first, before it goes on.
-    pub fn start_undoing(&mut self, id: ThreadId, scope: Scope, why: Why, attempt_failure: Option<Key>) {
-        let has_none = matches!(&scope, Scope::Part { node, .. } if !self.plan.facts(*node).has_undo);
+    pub fn start_undoing(
+        &mut self,
+        id: ThreadId,
+        scope: UndoScope,
+        why: UndoCause,
+        attempt_failure: Option<BlobKey>,
+    ) {
+        let has_none = matches!(&scope, UndoScope::Part { node, .. } if !self.analysis.facts(*node).has_undo);
         let from = if has_none { None } else { self.state.log.newest(&self.heap) };
         let undoing = Undoing { scope, why, entry: 0, thread: id, any_failed: false, attempt_failure };
         self.undo_next(id, Box::new(undoing), from);
     }
 
-    fn undo_next(&mut self, id: ThreadId, mut undoing: Box<Undoing>, from: Option<Key>) {
+    fn undo_next(&mut self, id: ThreadId, mut undoing: Box<Undoing>, from: Option<BlobKey>) {
         let Some((key, entry)) = undoing.scope.find(self.graph, &self.heap, from) else {
             // A step whose undo failed may still be in effect, so it mustn't run a second time.
             return match undoing.attempt_failure.filter(|_| undoing.any_failed) {
@@ -125,14 +136,14 @@ impl Run<'_> {
         let Some(&Kind::WithUndo { undo, .. }) = self.graph.get(entry.node).map(|node| &node.kind) else {
             return self.heap.set_damaged();
         };
-        if let Status::Failed(why) = entry.status {
+        if let UndoStatus::Failed(why) = entry.status {
             undoing.why = why;
         }
         let outcome = if entry.unknown { "unknown" } else { "completed" };
         let about = json!({ "outcome": outcome, "cause": undoing.why.cause, "reason": undoing.why.reason });
         let mut names = entry.undo_names;
         names.insert("undo".to_owned(), self.heap.hold(Value::Json(about)));
-        let (role, path) = (Role::Undo(entry.generation), entry.path);
+        let (role, path) = (ThreadRole::Undo(entry.generation), entry.path);
         undoing.entry = key;
         undoing.thread =
             self.spawn(Thread { root: undo, parent: Some(id), role, path, names, ..Thread::default() });
@@ -142,23 +153,24 @@ impl Run<'_> {
     pub fn review_undo(&mut self, id: ThreadId) {
         let Some(undoer) = self.thread(id).undoing.as_ref().map(|undoing| undoing.thread) else { return };
         let Some(exit) = self.thread(undoer).exit() else { return };
-        let has_failed = matches!(exit, Exit::Failed(_));
+        let has_failed = matches!(exit, NodeExit::Failed(_));
         self.forgive_nested(undoer);
         self.state.threads.remove(&undoer);
         let Some(mut undoing) = self.thread_mut(id).undoing.take() else { return };
-        let Some(mut entry) = self.heap.read::<Entry>(undoing.entry) else { return };
+        let Some(mut entry) = self.heap.read::<UndoEntry>(undoing.entry) else { return };
 
-        let had_failed = matches!(entry.status, Status::Failed(_));
+        let had_failed = matches!(entry.status, UndoStatus::Failed(_));
         self.state.failed_undos =
             (self.state.failed_undos + u64::from(has_failed)).saturating_sub(had_failed.into());
         undoing.any_failed |= has_failed;
-        entry.redo &= !matches!(undoing.scope, Scope::Part { .. });
+        entry.redo &= !matches!(undoing.scope, UndoScope::Part { .. });
         let generation = self.renew_generation(id, entry.node);
         let from = entry.previous;
         if has_failed {
-            Entry { status: Status::Failed(undoing.why.clone()), ..entry }.save(&self.heap, undoing.entry);
+            UndoEntry { status: UndoStatus::Failed(undoing.why.clone()), ..entry }
+                .save(&self.heap, undoing.entry);
         } else if entry.redo {
-            Entry { status: Status::Undone, generation, ..entry }.save(&self.heap, undoing.entry);
+            UndoEntry { status: UndoStatus::Undone, generation, ..entry }.save(&self.heap, undoing.entry);
         } else {
             self.state.log.remove(&mut self.heap, undoing.entry, &entry);
         }
@@ -167,7 +179,7 @@ impl Run<'_> {
 
     /// An undo that has finished is final, so the steps within it are owed nothing.
     fn forgive_nested(&mut self, undoer: ThreadId) {
-        if !self.plan.facts(self.thread(undoer).root).has_undo {
+        if !self.analysis.facts(self.thread(undoer).root).has_undo {
             return;
         }
         let scope = self.thread_scope(undoer);

@@ -6,7 +6,7 @@
 use outlast_graph::{Graph, NodeId};
 use serde::{Deserialize, Serialize};
 
-use super::heap::{Datum, Heap, Key, key_of};
+use super::heap::{BlobKey, Heap, Held, key_of};
 use super::thread::Names;
 use crate::Failure;
 use crate::codec::{self, clip, is_default};
@@ -18,21 +18,21 @@ pub const REASON_BYTES: usize = 2000;
 #[serde(default)]
 pub struct UndoLog {
     #[serde(rename = "f")]
-    pub first: Option<Key>,
+    pub first: Option<BlobKey>,
     #[serde(rename = "l")]
-    pub last: Option<Key>,
+    pub last: Option<BlobKey>,
     /// The entry whose step is being redone. New entries go before it, to keep their place in the order.
     #[serde(rename = "r", skip_serializing_if = "is_default")]
-    pub redoing: Option<Key>,
+    pub redoing: Option<BlobKey>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Entry {
+pub struct UndoEntry {
     #[serde(rename = "p")]
-    pub previous: Option<Key>,
+    pub previous: Option<BlobKey>,
     #[serde(rename = "q")]
-    pub next: Option<Key>,
+    pub next: Option<BlobKey>,
     /// The `with_undo`.
     #[serde(rename = "n")]
     pub node: NodeId,
@@ -41,7 +41,7 @@ pub struct Entry {
     #[serde(rename = "g", skip_serializing_if = "is_default")]
     pub generation: u64,
     #[serde(rename = "s", skip_serializing_if = "is_default")]
-    pub status: Status,
+    pub status: UndoStatus,
     /// The step didn't finish, but may have taken effect.
     #[serde(rename = "k", skip_serializing_if = "is_default")]
     pub unknown: bool,
@@ -59,26 +59,26 @@ pub struct Entry {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub enum Status {
+pub enum UndoStatus {
     #[default]
     #[serde(rename = "o")]
     Owed,
     #[serde(rename = "u")]
     Undone,
     #[serde(rename = "f")]
-    Failed(Why),
+    Failed(UndoCause),
 }
 
 /// Why steps are undone, as `$undo` tells it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Why {
+pub struct UndoCause {
     #[serde(rename = "c")]
     pub cause: String,
     #[serde(rename = "r")]
     pub reason: String,
 }
 
-impl Why {
+impl UndoCause {
     pub fn new(cause: &str, reason: &str) -> Self {
         Self { cause: cause.to_owned(), reason: clip(reason, REASON_BYTES).to_owned() }
     }
@@ -90,7 +90,7 @@ impl Why {
 
 /// A choice of entries.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Scope {
+pub enum UndoScope {
     /// What is owed for one run of a node, which began when `mark` was the last id.
     #[serde(rename = "p")]
     Part {
@@ -107,64 +107,75 @@ pub enum Scope {
     AllFailed,
 }
 
-impl Entry {
-    pub fn references(&self) -> impl Iterator<Item = Key> {
+impl UndoEntry {
+    pub fn references(&self) -> impl Iterator<Item = BlobKey> {
         [&self.undo_names, &self.redo_names, &self.outputs]
             .into_iter()
             .flat_map(Names::values)
-            .filter_map(Datum::key)
+            .filter_map(Held::key)
     }
 
-    pub fn save(&self, heap: &Heap<'_>, key: Key) {
+    pub fn save(&self, heap: &Heap<'_>, key: BlobKey) {
         heap.storage.put(key, &codec::encode(self));
     }
 }
 
 impl UndoLog {
     /// Where a search of the entries starts.
-    pub fn newest(&self, heap: &Heap<'_>) -> Option<Key> {
-        self.redoing.map_or(self.last, |key| heap.read::<Entry>(key)?.previous)
+    pub fn newest(&self, heap: &Heap<'_>) -> Option<BlobKey> {
+        self.redoing.map_or(self.last, |key| heap.read::<UndoEntry>(key)?.previous)
     }
 
-    pub fn push(&mut self, heap: &mut Heap<'_>, entry: Entry) {
+    pub fn push(&mut self, heap: &mut Heap<'_>, entry: UndoEntry) {
         let key = heap.next_key();
-        let entry = Entry { previous: self.newest(heap), next: self.redoing, ..entry };
+        let entry = UndoEntry { previous: self.newest(heap), next: self.redoing, ..entry };
         heap.pin(entry.references(), 1);
         entry.save(heap, key);
         self.relink(heap, &entry, Some(key), Some(key));
     }
 
-    pub fn remove(&mut self, heap: &mut Heap<'_>, key: Key, entry: &Entry) {
+    pub fn remove(&mut self, heap: &mut Heap<'_>, key: BlobKey, entry: &UndoEntry) {
         heap.pin(entry.references(), -1);
         heap.storage.remove(key);
         self.relink(heap, entry, entry.next, entry.previous);
     }
 
     /// Points an entry's earlier neighbour `forward`, and its later one `back`.
-    fn relink(&mut self, heap: &Heap<'_>, entry: &Entry, forward: Option<Key>, back: Option<Key>) {
-        let load = |key: Option<Key>| Some((key?, heap.read::<Entry>(key?)?));
+    fn relink(
+        &mut self,
+        heap: &Heap<'_>,
+        entry: &UndoEntry,
+        forward: Option<BlobKey>,
+        back: Option<BlobKey>,
+    ) {
+        let load = |key: Option<BlobKey>| Some((key?, heap.read::<UndoEntry>(key?)?));
         match load(entry.previous) {
-            Some((key, previous)) => Entry { next: forward, ..previous }.save(heap, key),
+            Some((key, previous)) => UndoEntry { next: forward, ..previous }.save(heap, key),
             None => self.first = forward,
         }
         match load(entry.next) {
-            Some((key, next)) => Entry { previous: back, ..next }.save(heap, key),
+            Some((key, next)) => UndoEntry { previous: back, ..next }.save(heap, key),
             None => self.last = back,
         }
     }
 }
 
-impl Scope {
+impl UndoScope {
     /// The newest entry of the scope, going back from `from`.
-    pub fn find(&self, graph: &Graph, heap: &Heap<'_>, mut from: Option<Key>) -> Option<(Key, Entry)> {
+    pub fn find(
+        &self,
+        graph: &Graph,
+        heap: &Heap<'_>,
+        mut from: Option<BlobKey>,
+    ) -> Option<(BlobKey, UndoEntry)> {
         loop {
             let key = from.filter(|key| !matches!(self, Self::Part { mark, .. } if *key <= key_of(*mark)))?;
-            let entry: Entry = heap.read(key)?;
+            let entry: UndoEntry = heap.read(key)?;
             let is_chosen = match (self, &entry.status) {
-                (Self::Part { node, path, .. }, Status::Owed) => {
+                (Self::Part { node, path, .. }, UndoStatus::Owed) => {
                     graph.contains(*node, entry.node) && entry.path.starts_with(path)
                 }
-                (Self::AllOwed, Status::Owed) | (Self::AllFailed, Status::Failed(_)) => true,
+                (Self::AllOwed, UndoStatus::Owed) | (Self::AllFailed, UndoStatus::Failed(_)) => true,
                 _ => false,
             };
             if is_chosen {
@@ -176,11 +187,14 @@ impl Scope {
 }
 
 /// The entries from `first` on, oldest first.
-pub fn entries<'a>(heap: &'a Heap<'_>, first: Option<Key>) -> impl Iterator<Item = (Key, Entry)> + 'a {
+pub fn entries<'a>(
+    heap: &'a Heap<'_>,
+    first: Option<BlobKey>,
+) -> impl Iterator<Item = (BlobKey, UndoEntry)> + 'a {
     let mut next = first;
     std::iter::from_fn(move || {
         let key = next?;
-        let entry: Entry = heap.read(key)?;
+        let entry: UndoEntry = heap.read(key)?;
         next = entry.next;
         Some((key, entry))
     })

@@ -5,14 +5,15 @@ use std::collections::BTreeSet;
 use outlast_graph::{Kind, NodeId, Sleep};
 use serde_json::{Value as Json, json};
 
+use super::kinds::composite;
 use super::protocol::Report;
-use super::run::Run;
-use super::thread::{At, ThreadId, Wait};
+use super::thread::{At, ThreadId, Waiting};
+use super::transition::Transition;
 use crate::{Micros, Value};
 
-impl<'a> Run<'a> {
+impl<'a> Transition<'a> {
     pub fn start_wait(&mut self, id: ThreadId, node: NodeId, until: Option<Micros>) {
-        let wait = Wait { node, since: self.now, until };
+        let wait = Waiting { node, since: self.now, until };
         let is_signal = matches!(self.kind(node), Kind::Signal { .. });
         if !is_signal && until.is_some_and(|until| until <= self.now) {
             self.end_wait(id, wait, None);
@@ -21,7 +22,7 @@ impl<'a> Run<'a> {
         }
     }
 
-    fn end_wait(&mut self, id: ThreadId, wait: Wait, signal: Option<&Json>) {
+    fn end_wait(&mut self, id: ThreadId, wait: Waiting, signal: Option<&Json>) {
         let slept = |micros: i64| json!({ "slept": true, "seconds": seconds(micros.max(0)) });
         let result = match self.kind(wait.node) {
             Kind::Signal { name, .. } => {
@@ -30,7 +31,13 @@ impl<'a> Run<'a> {
             Kind::Sleep(Sleep::Seconds(seconds)) => json!({ "slept": true, "seconds": seconds }),
             Kind::Sleep(Sleep::For(micros)) => slept(*micros),
             Kind::Sleep(Sleep::Until(instant)) => slept(instant.saturating_sub(wait.since)),
-            _ => json!({ "scheduled": true }),
+            Kind::WaitSchedule { .. } => json!({ "scheduled": true }),
+            Kind::Sql { .. }
+            | Kind::Http(_)
+            | Kind::Call { .. }
+            | Kind::Break { .. }
+            | Kind::Fail { .. }
+            | composite!() => return self.heap.set_damaged(),
         };
         self.complete_step(self.place(id, wait.node, wait.since), Value::Json(result), Report::default());
     }
@@ -54,7 +61,7 @@ impl<'a> Run<'a> {
         true
     }
 
-    fn signal_waiters(&self) -> Vec<(&'a str, ThreadId, Wait)> {
+    fn signal_waiters(&self) -> Vec<(&'a str, ThreadId, Waiting)> {
         let waiters = self.state.threads.iter().filter_map(|(id, thread)| match thread.at {
             At::Wait(wait) => match self.kind(wait.node) {
                 Kind::Signal { name, .. } => Some((name.as_str(), *id, wait)),
@@ -65,7 +72,8 @@ impl<'a> Run<'a> {
         waiters.collect()
     }
 
-    /// Fires what is due, earliest first, so that a late tick gives the same winner as a punctual one.
+    /// A tick may come late, when several timers are due. They fire earliest first, each with all that follows
+    /// from it, so that a race has the winner that punctual ticks would have given.
     pub fn fire_timers(&mut self) {
         while !self.heap.is_damaged() {
             let mut due: Vec<_> = (self.state.threads.iter())

@@ -12,7 +12,7 @@ use outlast_graph::Graph;
 use serde_json::Value as Json;
 
 use self::memory::Memory;
-use self::script::{Mocks, Signal};
+use self::script::{Mocks, ScriptedSignal};
 use crate::{
     Command, Context, Ending, Event, Failure, Machine, Micros, Record, Report, State, StatementError, TaskId,
     Value, sqlstate,
@@ -32,7 +32,7 @@ pub trait Host {
     fn definition(&mut self, name: &str) -> Result<Graph, Failure>;
     fn standard_conforming_strings(&self) -> bool;
     /// Called before each event, so that the caller can be interrupted where no statement runs.
-    fn attend(&mut self) {}
+    fn check_interrupts(&mut self) {}
 }
 
 #[derive(Debug)]
@@ -58,17 +58,17 @@ pub fn run(
         definitions: BTreeMap::new(),
         instances: Vec::new(),
         runnable: BTreeSet::new(),
-        agenda: BTreeMap::new(),
+        timeline: BTreeMap::new(),
         planned: 0,
         history_bytes: 0,
         outcome: Simulation { records: Vec::new(), ending: None, ended_at: start },
     };
     for signal in script::signals(signals)? {
-        world.plan(start.saturating_add(signal.after), TESTED, Happening::Signal(signal));
+        world.add_to_timeline(start.saturating_add(signal.after), TESTED, Happening::Signal(signal));
     }
     world.start(Rc::new(graph.clone()), context.clone(), None);
     for _ in 0..MAX_EVENTS {
-        world.host.attend();
+        world.host.check_interrupts();
         if !world.advance()? {
             return Ok(world.outcome);
         }
@@ -87,40 +87,40 @@ fn too_long(limit: &str) -> Failure {
 /// The instance of the tested graph. Its descendants follow.
 const TESTED: usize = 0;
 
-struct Instance {
+struct Simulated {
     graph: Rc<Graph>,
     context: Context,
     storage: Memory,
     state: State,
     parent: Option<(usize, TaskId)>,
     children: BTreeMap<TaskId, usize>,
-    /// Its tick on the agenda.
-    wake: Option<Slot>,
+    /// Its tick on the timeline.
+    wake: Option<Moment>,
 }
 
 enum Happening {
     Event(Box<Event>),
-    Signal(Signal),
+    Signal(ScriptedSignal),
 }
 
 /// A time, and the order of planning among things at that time.
-type Slot = (Micros, u64);
+type Moment = (Micros, u64);
 
 struct World<'a> {
     host: &'a mut dyn Host,
     mocks: Mocks,
     definitions: BTreeMap<String, Rc<Graph>>,
-    instances: Vec<Instance>,
+    instances: Vec<Simulated>,
     /// The instances that have SQL to run.
     runnable: BTreeSet<usize>,
-    agenda: BTreeMap<Slot, (usize, Happening)>,
+    timeline: BTreeMap<Moment, (usize, Happening)>,
     planned: u64,
     history_bytes: usize,
     /// Its `ended_at` is the clock.
     outcome: Simulation,
 }
 
-impl Instance {
+impl Simulated {
     fn machine(&self) -> Machine<'_> {
         Machine { graph: &self.graph, context: &self.context, storage: &self.storage }
     }
@@ -131,30 +131,30 @@ impl World<'_> {
         self.outcome.ended_at
     }
 
-    fn plan(&mut self, at: Micros, instance: usize, happening: Happening) -> Slot {
+    fn add_to_timeline(&mut self, at: Micros, instance: usize, happening: Happening) -> Moment {
         self.planned += 1;
-        self.agenda.insert((at, self.planned), (instance, happening));
+        self.timeline.insert((at, self.planned), (instance, happening));
         (at, self.planned)
     }
 
-    fn send(&mut self, after: Micros, instance: usize, event: Event) -> Slot {
-        self.plan(self.now().saturating_add(after), instance, Happening::Event(Box::new(event)))
+    fn send(&mut self, after: Micros, instance: usize, event: Event) -> Moment {
+        self.add_to_timeline(self.now().saturating_add(after), instance, Happening::Event(Box::new(event)))
     }
 
     fn start(&mut self, graph: Rc<Graph>, context: Context, parent: Option<(usize, TaskId)>) -> usize {
         let (storage, state, children) = Default::default();
-        self.instances.push(Instance { graph, context, storage, state, parent, children, wake: None });
+        self.instances.push(Simulated { graph, context, storage, state, parent, children, wake: None });
         self.send(0, self.instances.len() - 1, Event::Start);
         self.instances.len() - 1
     }
 
     /// Makes one thing happen, and says whether there was one. SQL takes no time.
     fn advance(&mut self) -> Result<bool, Failure> {
-        let is_due = self.agenda.first_key_value().is_some_and(|((at, _), _)| *at <= self.now());
+        let is_due = self.timeline.first_key_value().is_some_and(|((at, _), _)| *at <= self.now());
         if !is_due && let Some(index) = self.runnable.pop_first() {
             return self.run_sql(index).map(|()| true);
         }
-        let Some(((at, _), (index, happening))) = self.agenda.pop_first() else { return Ok(false) };
+        let Some(((at, _), (index, happening))) = self.timeline.pop_first() else { return Ok(false) };
         let instance = &self.instances[index];
         let event = match happening {
             Happening::Event(event) => *event,
@@ -192,7 +192,7 @@ impl World<'_> {
         let instance = &mut self.instances[index];
         let mut state = std::mem::take(&mut instance.state);
         let commands = instance.machine().apply(&mut state, event, now)?;
-        instance.wake.take().and_then(|slot| self.agenda.remove(&slot));
+        instance.wake.take().and_then(|moment| self.timeline.remove(&moment));
         if !state.sql_tasks().is_empty() {
             self.runnable.insert(index);
         }
@@ -200,7 +200,7 @@ impl World<'_> {
         instance.state = state;
         commands.into_iter().try_for_each(|command| self.obey(index, command))?;
         let tick = || Happening::Event(Box::new(Event::Tick));
-        self.instances[index].wake = wake.map(|at| self.plan(at.max(now), index, tick()));
+        self.instances[index].wake = wake.map(|at| self.add_to_timeline(at.max(now), index, tick()));
         Ok(())
     }
 

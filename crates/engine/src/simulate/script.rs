@@ -12,11 +12,11 @@ struct Mock {
     method: Option<String>,
     /// `*` stands for any text.
     url: String,
-    replies: Vec<Reply>,
+    replies: Vec<MockReply>,
     used: usize,
 }
 
-struct Reply {
+struct MockReply {
     status: u16,
     headers: Vec<(String, String)>,
     body: String,
@@ -32,7 +32,7 @@ pub struct Answer {
     pub report: Report,
 }
 
-pub struct Signal {
+pub struct ScriptedSignal {
     pub name: String,
     pub data: Json,
     /// Since the start.
@@ -117,7 +117,7 @@ fn mock(method: Option<String>, url: String, replies: &Json) -> Result<Mock, Str
     Ok(Mock { method, url, replies: replies.iter().map(reply).collect::<Result<_, _>>()?, used: 0 })
 }
 
-fn reply(json: &Json) -> Result<Reply, String> {
+fn reply(json: &Json) -> Result<MockReply, String> {
     let fields = known_fields(json, "reply", &REPLY_KEYS)?;
     let status = fields.get("status").map_or(Some(200), Json::as_u64).filter(|s| (100..600).contains(s));
     let plain = |json: &Json| json.as_str().map_or_else(|| json.to_string(), str::to_owned);
@@ -129,7 +129,7 @@ fn reply(json: &Json) -> Result<Reply, String> {
         let given = given.as_object().ok_or("\"headers\" must be an object.")?;
         headers.extend(given.iter().map(|(name, value)| (name.clone(), plain(value))));
     }
-    Ok(Reply {
+    Ok(MockReply {
         status: status.ok_or("\"status\" must be a number from 100 to 599.")? as u16,
         headers,
         body: fields.get("body").map(plain).unwrap_or_default(),
@@ -142,13 +142,16 @@ fn reply(json: &Json) -> Result<Reply, String> {
     })
 }
 
-pub fn signals(json: &Json) -> Result<Vec<Signal>, Failure> {
+pub fn signals(json: &Json) -> Result<Vec<ScriptedSignal>, Failure> {
     let signals = match json {
         Json::Null => Ok(Vec::new()),
         Json::Array(signals) => signals.iter().map(signal).collect(),
         Json::Object(by_name) => {
-            let at_once =
-                |(name, data): (&String, &Json)| Signal { name: name.clone(), data: data.clone(), after: 0 };
+            let at_once = |(name, data): (&String, &Json)| ScriptedSignal {
+                name: name.clone(),
+                data: data.clone(),
+                after: 0,
+            };
             Ok(by_name.iter().map(at_once).collect())
         }
         _ => Err("They must be a JSON array or object.".to_owned()),
@@ -156,9 +159,9 @@ pub fn signals(json: &Json) -> Result<Vec<Signal>, Failure> {
     signals.map_err(|why| invalid("signals", why, r#"[{"name": "approved", "data": {}, "at": "2 days"}]"#))
 }
 
-fn signal(json: &Json) -> Result<Signal, String> {
+fn signal(json: &Json) -> Result<ScriptedSignal, String> {
     let fields = known_fields(json, "signal", &["name", "data", "at"])?;
-    Ok(Signal {
+    Ok(ScriptedSignal {
         name: text(fields, "name")?.ok_or("Each signal needs a \"name\".")?.to_owned(),
         data: fields.get("data").cloned().unwrap_or_else(|| Json::Object(Map::new())),
         after: duration(fields, "at")?,

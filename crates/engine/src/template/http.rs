@@ -102,7 +102,7 @@ fn part_data(part: &PartTemplate, resolver: &Resolver) -> Result<Vec<u8>, Failur
     }
     let hit = resolver.hit(template)?;
     let mut encoded =
-        hit.as_ref().map_or(template.into(), |hit| text::content(&hit.datum)).into_owned().into_bytes();
+        hit.as_ref().map_or(template.into(), |hit| text::content(&hit.value)).into_owned().into_bytes();
     encoded.retain(|byte| !byte.is_ascii_whitespace());
     STANDARD.decode(encoded).map_err(|_| {
         Failure::new(sqlstate::INVALID_PARAMETER_VALUE, format!("Invalid base64 in part '{}'", part.name))

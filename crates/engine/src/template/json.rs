@@ -3,25 +3,25 @@
 use serde::de::IgnoredAny;
 use serde_json::{Number, Value as Json};
 
-use super::resolve::{Datum, Hit, Resolver};
+use super::resolve::{Hit, Resolved, Resolver};
 use super::text::{content, substitute};
 use crate::{ColumnKind, Failure};
 
 pub fn render(template: &str, resolver: &Resolver) -> Result<String, Failure> {
-    let mut cursor = Cursor::default();
+    let mut strings = StringTracker::default();
     let whole = template.trim().len();
     substitute(template, |out, at| {
         let rest = &template[at..];
-        cursor.advance(template.as_bytes(), at);
-        if at < cursor.escape_end {
+        strings.advance(template.as_bytes(), at);
+        if at < strings.escape_end {
             return Ok(None);
         }
         let Some(hit) = resolver.hit(rest)? else { return Ok(None) };
-        match cursor.string_start {
+        match strings.string_start {
             None => out.push_str(&value(&hit, hit.length == whole)),
             Some(start)
                 if start + 1 == at
-                    && matches!(hit.datum, Datum::Null)
+                    && matches!(hit.value, Resolved::Null)
                     && rest[hit.length..].starts_with('"') =>
             {
                 out.pop();
@@ -29,7 +29,7 @@ pub fn render(template: &str, resolver: &Resolver) -> Result<String, Failure> {
                 return Ok(Some(hit.length + 1));
             }
             Some(_) => {
-                let quoted = Json::from(content(&hit.datum)).to_string();
+                let quoted = Json::from(content(&hit.value)).to_string();
                 out.push_str(&quoted[1..quoted.len() - 1]);
             }
         }
@@ -49,16 +49,18 @@ pub fn starts_as_json(template: &str) -> bool {
     })
 }
 
-/// One JSON value, whatever the datum holds.
+/// One JSON value, whatever the value holds.
 fn value(hit: &Hit, is_whole_template: bool) -> String {
-    match &hit.datum {
-        Datum::Cell(text, column) if column.kind == ColumnKind::Numeric && text.parse::<Number>().is_ok() => {
+    match &hit.value {
+        Resolved::Cell(text, column)
+            if column.kind == ColumnKind::Numeric && text.parse::<Number>().is_ok() =>
+        {
             return text.clone();
         }
-        Datum::Null | Datum::Table(_) => {}
-        datum => {
+        Resolved::Null | Resolved::Table(_) => {}
+        value => {
             // A variable has no type but its text, and a whole body may have been built as text.
-            let text = datum.to_text();
+            let text = value.to_text();
             let may_be_json =
                 hit.is_variable || is_whole_template && text.trim_start().starts_with(['{', '[']);
             if may_be_json && serde_json::from_str::<IgnoredAny>(&text).is_ok() {
@@ -66,19 +68,19 @@ fn value(hit: &Hit, is_whole_template: bool) -> String {
             }
         }
     }
-    hit.datum.to_json().to_string()
+    hit.value.to_json().to_string()
 }
 
 /// Tracks strings through the template. References hold no quote or backslash, so it reads them too.
 #[derive(Default)]
-struct Cursor {
+struct StringTracker {
     at: usize,
     string_start: Option<usize>,
     /// No value may begin before this, or it would complete a backslash escape.
     escape_end: usize,
 }
 
-impl Cursor {
+impl StringTracker {
     fn advance(&mut self, bytes: &[u8], to: usize) {
         while self.at < to {
             match bytes[self.at] {

@@ -103,7 +103,8 @@ pub fn variables(graph: &Graph) -> BTreeSet<String> {
     names.map(str::to_owned).collect()
 }
 
-/// The texts of a node that are subject to substitution.
+/// The texts of a node that are subject to substitution. Only the variables and results that these name are kept
+/// for it, so the match has no wildcard.
 pub fn templates(kind: &Kind) -> Vec<&str> {
     match kind {
         Kind::Sql { query: text }
@@ -124,7 +125,22 @@ pub fn templates(kind: &Kind) -> Vec<&str> {
             }
             texts.into_iter().map(String::as_str).collect()
         }
-        _ => Vec::new(),
+        Kind::Break { value: None }
+        | Kind::Call { input: None, .. }
+        | Kind::Sleep(_)
+        | Kind::WaitSchedule { .. }
+        | Kind::Signal { .. }
+        | Kind::Then { .. }
+        | Kind::Join { .. }
+        | Kind::Race { .. }
+        | Kind::If { .. }
+        | Kind::Loop { .. }
+        | Kind::Retry { .. }
+        | Kind::Expect { .. }
+        | Kind::Timeout { .. }
+        | Kind::Catch { .. }
+        | Kind::WithUndo { .. }
+        | Kind::ForEach(_) => Vec::new(),
     }
 }
 

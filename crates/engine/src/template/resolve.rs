@@ -13,7 +13,7 @@ use crate::value::{first_cell, json_rows, parse_json};
 use crate::{Column, ColumnKind, Failure, Rows, Value, sqlstate};
 
 /// A value on its way into a template.
-pub enum Datum {
+pub enum Resolved {
     /// Nothing there, for a reference that ends in `?`.
     Null,
     /// A cell other than JSON, as PostgreSQL printed it.
@@ -23,7 +23,7 @@ pub enum Datum {
     Table(Rc<Value>),
 }
 
-impl Datum {
+impl Resolved {
     pub fn to_text(&self) -> Cow<'_, str> {
         match self {
             Self::Null => "NULL".into(),
@@ -49,7 +49,7 @@ impl Datum {
 
 /// Something to insert, and how many bytes of the template it replaces.
 pub struct Hit {
-    pub datum: Datum,
+    pub value: Resolved,
     pub length: usize,
     /// Set by the workflow's author with `df.setvar`, unlike results and labels.
     pub is_variable: bool,
@@ -85,14 +85,14 @@ impl<'a> Resolver<'a> {
 
     pub fn result_hit(&self, reference: &Reference) -> Result<Option<Hit>, Failure> {
         let length = reference.text.len();
-        Ok(self.result(reference)?.map(|datum| Hit { datum, length, is_variable: false }))
+        Ok(self.result(reference)?.map(|value| Hit { value, length, is_variable: false }))
     }
 
     fn variable_hit(&self, text: &str) -> Option<Hit> {
         let name = variable_at(text)?;
-        let datum = Datum::Json(self.variable(name)?.into());
+        let value = Resolved::Json(self.variable(name)?.into());
         let is_variable = !matches!(name, "sys_instance_id" | "sys_label");
-        Some(Hit { datum, length: name.len() + 2, is_variable })
+        Some(Hit { value, length: name.len() + 2, is_variable })
     }
 
     pub fn variable(&self, name: &str) -> Option<&'a str> {
@@ -104,9 +104,9 @@ impl<'a> Resolver<'a> {
     }
 
     /// `None` if the reference is to stay as it was written.
-    pub fn result(&self, reference: &Reference) -> Result<Option<Datum>, Failure> {
+    pub fn result(&self, reference: &Reference) -> Result<Option<Resolved>, Failure> {
         let Some(value) = self.bound(reference.name) else {
-            return Ok((reference.optional && self.scope.declares(reference.name)).then_some(Datum::Null));
+            return Ok((reference.optional && self.scope.declares(reference.name)).then_some(Resolved::Null));
         };
         let found = match &*value {
             _ if reference.all_rows && reference.path.is_empty() => return table(value, reference).map(Some),
@@ -119,16 +119,16 @@ impl<'a> Resolver<'a> {
             },
         };
         match found {
-            Ok(datum) if reference.all_rows => {
-                table(Value::Json(datum.to_json()).into(), reference).map(Some)
+            Ok(value) if reference.all_rows => {
+                table(Value::Json(value.to_json()).into(), reference).map(Some)
             }
-            Ok(datum) => Ok(Some(datum)),
-            Err(_) if reference.optional => Ok(Some(Datum::Null)),
+            Ok(value) => Ok(Some(value)),
+            Err(_) if reference.optional => Ok(Some(Resolved::Null)),
             Err(miss) => Err(miss.failure(reference)),
         }
     }
 
-    fn in_rows(&self, rows: &Rows, reference: &Reference) -> Result<Datum, Miss> {
+    fn in_rows(&self, rows: &Rows, reference: &Reference) -> Result<Resolved, Miss> {
         let index = match reference.path.first() {
             None => 0,
             Some(key) => match rows.keys().iter().position(|column| column == key) {
@@ -150,12 +150,12 @@ impl<'a> Resolver<'a> {
             ColumnKind::Void => Err(Miss::Null),
             ColumnKind::Json => self.in_embedded(reference, taken, || Some(column.kind.to_json(Some(cell)))),
             _ if reference.path.len() > 1 => self.in_embedded(reference, 1, || parse_container(cell)),
-            _ => Ok(Datum::Cell(cell.clone(), column.clone())),
+            _ => Ok(Resolved::Cell(cell.clone(), column.clone())),
         }
     }
 
     /// Follows the path from its segment `from`.
-    fn in_json(&self, mut json: &Json, reference: &Reference, from: usize) -> Result<Datum, Miss> {
+    fn in_json(&self, mut json: &Json, reference: &Reference, from: usize) -> Result<Resolved, Miss> {
         for (at, segment) in reference.path.iter().enumerate().skip(from) {
             json = match (json, json_rows(json)) {
                 (Json::String(text), _) => return self.in_text(text, reference, at),
@@ -167,10 +167,10 @@ impl<'a> Resolver<'a> {
             }
             .ok_or(Miss::NoField(at))?;
         }
-        if json.is_null() { Err(Miss::Null) } else { Ok(Datum::Json(json.clone())) }
+        if json.is_null() { Err(Miss::Null) } else { Ok(Resolved::Json(json.clone())) }
     }
 
-    fn in_text(&self, text: &str, reference: &Reference, at: usize) -> Result<Datum, Miss> {
+    fn in_text(&self, text: &str, reference: &Reference, at: usize) -> Result<Resolved, Miss> {
         // The mark keeps this apart from a JSON cell at the same path, whose value is this string.
         let key = format!("{}\"", prefix(reference, at));
         self.in_cached(key, reference, at, || parse_container(text))
@@ -181,7 +181,7 @@ impl<'a> Resolver<'a> {
         reference: &Reference,
         at: usize,
         load: impl FnOnce() -> Option<Json>,
-    ) -> Result<Datum, Miss> {
+    ) -> Result<Resolved, Miss> {
         self.in_cached(prefix(reference, at), reference, at, load)
     }
 
@@ -191,7 +191,7 @@ impl<'a> Resolver<'a> {
         reference: &Reference,
         at: usize,
         load: impl FnOnce() -> Option<Json>,
-    ) -> Result<Datum, Miss> {
+    ) -> Result<Resolved, Miss> {
         let json = self.embedded.borrow_mut().entry(key).or_insert_with(|| load().map(Rc::new)).clone();
         self.in_json(json.as_deref().ok_or(Miss::NoField(at))?, reference, at)
     }
@@ -202,9 +202,9 @@ fn prefix(reference: &Reference, end: usize) -> String {
     reference.path[..end].iter().fold(format!("${}", reference.name), |text, segment| text + "." + segment)
 }
 
-fn table(value: Rc<Value>, reference: &Reference) -> Result<Datum, Failure> {
+fn table(value: Rc<Value>, reference: &Reference) -> Result<Resolved, Failure> {
     if value.row_count().is_some() {
-        return Ok(Datum::Table(value));
+        return Ok(Resolved::Table(value));
     }
     let name = prefix(reference, reference.path.len());
     Err(Failure::new(

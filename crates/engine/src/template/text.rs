@@ -3,7 +3,7 @@
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::check_size;
-use super::resolve::{Datum, Hit, Resolver};
+use super::resolve::{Hit, Resolved, Resolver};
 use crate::Failure;
 
 /// Copies the template, offering `insert` each place where a reference may begin. It is given the
@@ -35,23 +35,23 @@ pub fn substitute_all(
 }
 
 pub fn raw(template: &str, resolver: &Resolver) -> Result<String, Failure> {
-    substitute_all(template, resolver, |out, hit, _| out.push_str(&hit.datum.to_text()))
+    substitute_all(template, resolver, |out, hit, _| out.push_str(&hit.value.to_text()))
 }
 
 /// An `application/x-www-form-urlencoded` body. One that is a single reference is already a form.
 pub fn form(template: &str, resolver: &Resolver) -> Result<String, Failure> {
     substitute_all(template, resolver, |out, hit, _| {
         if hit.length == template.len() {
-            out.push_str(&content(&hit.datum));
+            out.push_str(&content(&hit.value));
         } else {
-            push_percent_encoded(out, &content(&hit.datum));
+            push_percent_encoded(out, &content(&hit.value));
         }
     })
 }
 
 /// A value as part of a longer string, where null adds nothing.
-pub fn content(datum: &Datum) -> std::borrow::Cow<'_, str> {
-    if matches!(datum, Datum::Null) { "".into() } else { datum.to_text() }
+pub fn content(value: &Resolved) -> std::borrow::Cow<'_, str> {
+    if matches!(value, Resolved::Null) { "".into() } else { value.to_text() }
 }
 
 pub fn push_percent_encoded(out: &mut String, text: &str) {

@@ -20,9 +20,9 @@ pub fn render(template: &str, resolver: &Resolver) -> Result<String, Failure> {
         let Some(hit) = hit else { return Ok(None) };
         let start = out.len();
         if at == 0 || hit.is_variable {
-            out.push_str(&content(&hit.datum));
+            out.push_str(&content(&hit.value));
         } else {
-            push_percent_encoded(out, &content(&hit.datum));
+            push_percent_encoded(out, &content(&hit.value));
             encoded.push(start..out.len());
         }
         Ok(Some(hit.length))

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value as Json;
 
 use crate::machine::heap::Heap;
-use crate::machine::undo_log::{self, Status};
+use crate::machine::undo_log::{self, UndoStatus};
 use crate::simulate::memory::Memory;
 use crate::{State, Storage};
 
@@ -55,7 +55,7 @@ pub fn audit(state: &State, storage: &Memory) {
     for (key, entry) in undo_log::entries(&heap, state.log.first) {
         assert_eq!(entry.previous, previous.replace(key));
         assert!(reachable.insert(key));
-        failed += u64::from(matches!(entry.status, Status::Failed(_)));
+        failed += u64::from(matches!(entry.status, UndoStatus::Failed(_)));
         entry.references().for_each(|key| *pins.entry(key).or_default() += 1);
     }
     assert_eq!((state.log.last, state.failed_undos), (previous, failed));

@@ -3,8 +3,9 @@
 use outlast_graph::{Graph, Kind, NodeId};
 
 use crate::codec::clip;
-use crate::machine::thread::{At, Data, Thread, ThreadId};
-use crate::{Micros, State, TaskId, TaskKind};
+use crate::machine::kinds::composite;
+use crate::machine::thread::{At, FrameData, Thread, ThreadId};
+use crate::{Micros, State, TaskId};
 
 /// How much of a statement or URL a wait shows. It is shown before substitution, so it holds no secret.
 const DETAIL_BYTES: usize = 200;
@@ -47,7 +48,7 @@ fn wait(graph: &Graph, state: &State, id: ThreadId, thread: &Thread) -> Option<W
     let wait = Wait { node, kind, detail, since: 0, until: None, task: None };
     let paused_at = state.paused_at.filter(|_| !state.is_in_undo(id));
     Some(match (&thread.at, paused_at) {
-        (At::Task(task), Some(since)) if task.kind == TaskKind::Sql => {
+        (At::Task(task), Some(since)) if task.kind.is_claimed() => {
             Wait { kind: "paused", since, task: Some(task.id), ..wait }
         }
         (At::Enter(_), Some(since)) => Wait { kind: "paused", since, ..wait },
@@ -56,8 +57,8 @@ fn wait(graph: &Graph, state: &State, id: ThreadId, thread: &Thread) -> Option<W
         (At::Delay(timer), _) => {
             let frame = thread.frames.last()?;
             let (kind, detail) = match &frame.data {
-                Data::Retry(attempts) => ("retry", format!("attempt {}", attempts.number)),
-                Data::Loop(pass) => ("loop", format!("pass {}", pass.number)),
+                FrameData::Retry(attempts) => ("retry", format!("attempt {}", attempts.number)),
+                FrameData::Loop(pass) => ("loop", format!("pass {}", pass.number)),
                 _ => return None,
             };
             Wait {
@@ -83,18 +84,22 @@ fn describe(kind: &Kind) -> (&'static str, Option<String>) {
         Kind::Call { name, .. } => ("child", Some(name.clone())),
         Kind::Signal { name, .. } => ("signal", Some(name.clone())),
         Kind::WaitSchedule { cron } => ("schedule", Some(cron.clone())),
-        _ => ("sleep", None),
+        Kind::Sleep(_) => ("sleep", None),
+        // A thread is at one of these only for the moment until a tick enters it.
+        Kind::Break { .. } | Kind::Fail { .. } | composite!() => ("sleep", None),
     }
 }
 
 /// Also for a `for_each` that a failed instance stopped in.
 pub fn progress(graph: &Graph, state: &State) -> Vec<Progress> {
-    let batches = state.threads.values().filter_map(|thread| {
+    let fan_outs = state.threads.values().filter_map(|thread| {
         let frame = thread.frames.last().filter(|frame| graph.get(frame.node).is_some())?;
-        let Data::ForEach(batch) = &frame.data else { return None };
-        let stopped = thread.kids.iter().filter(|kid| state.threads[kid].fault().is_some()).count() as u64;
-        let (done, failed) = (batch.done + stopped, batch.failed + stopped);
-        Some(Progress { node: frame.node, total: batch.total, done, failed })
+        let FrameData::ForEach(fan_out) = &frame.data else { return None };
+        let stopped =
+            thread.branches.iter().filter(|branch| state.threads[branch].unhandled().is_some()).count()
+                as u64;
+        let (done, failed) = (fan_out.done + stopped, fan_out.failed + stopped);
+        Some(Progress { node: frame.node, total: fan_out.total, done, failed })
     });
-    batches.collect()
+    fan_outs.collect()
 }

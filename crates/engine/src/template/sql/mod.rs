@@ -4,8 +4,8 @@
 //! layer of code, and quoted again, so each enclosing quote escapes all that is inside it.
 
 mod lexer;
+mod purposes;
 mod quoting;
-mod roles;
 mod survey;
 mod values;
 
@@ -13,10 +13,10 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use self::lexer::{Class, Lexer, Quote, Token, dollar_tag, is_word_byte};
-use self::roles::{Role, Roles, is_string};
+use self::purposes::{Purpose, Purposes, is_string};
 pub use self::survey::{mentions, placeholder};
 use super::reference::{Reference, variable_at};
-use super::resolve::{Datum, Resolver};
+use super::resolve::{Resolved, Resolver};
 use super::{check_no_nul, check_size, text};
 use crate::{Failure, sqlstate};
 
@@ -42,7 +42,7 @@ struct Layer<'a> {
     standard_strings: bool,
     depth: usize,
     lexer: Lexer<'a>,
-    roles: Roles<'a>,
+    purposes: Purposes<'a>,
     out: String,
     /// The parts of `out` that hold quoted data.
     inserted: Vec<Range<usize>>,
@@ -57,7 +57,7 @@ impl<'a> Layer<'a> {
             standard_strings,
             depth,
             lexer,
-            roles: Roles::default(),
+            purposes: Purposes::default(),
             out,
             inserted: Vec::new(),
         }
@@ -80,7 +80,7 @@ impl<'a> Layer<'a> {
                 if !replaced {
                     self.out.push_str(token.text);
                 }
-                self.roles.see(token);
+                self.purposes.see(token);
             }
             check_size(self.out.len())?;
         }
@@ -95,7 +95,7 @@ impl<'a> Layer<'a> {
             self.out.push(' ');
         }
         self.out.push_str(text);
-        Lexer::new(text, self.standard_strings).for_each(|token| self.roles.see(token));
+        Lexer::new(text, self.standard_strings).for_each(|token| self.purposes.see(token));
         self.lexer.seek(token.start + name.len() + 2);
         true
     }
@@ -103,12 +103,12 @@ impl<'a> Layer<'a> {
     fn result(&mut self, token: Token) -> Result<bool, Failure> {
         let Some(reference) = Reference::at(&self.source[token.start..]) else { return Ok(false) };
         // Left alone it would be a syntax error, so here `$name?` is a reference whatever the name.
-        let Some(datum) = self.resolver.result(&reference)?.or(reference.optional.then_some(Datum::Null))
+        let Some(value) = self.resolver.result(&reference)?.or(reference.optional.then_some(Resolved::Null))
         else {
             return Ok(false);
         };
         self.lexer.seek(token.start + reference.text.len());
-        let expression = values::expression(&datum, reference.name)?;
+        let expression = values::expression(&value, reference.name)?;
         // `::` binds tighter than a minus sign. Elsewhere parentheses may not be allowed.
         let needs_parentheses = expression.starts_with('-')
             && self.lexer.ahead().next().is_some_and(|next| matches!(next.text, ":" | "{"));
@@ -140,7 +140,7 @@ impl<'a> Layer<'a> {
     }
 
     fn quoted(&mut self, token: Token, quote: Quote) -> Result<bool, Failure> {
-        let role = self.roles.role(quote, &self.lexer);
+        let purpose = self.purposes.purpose(quote, &self.lexer);
         if !has_markers(token.text) {
             return Ok(false);
         }
@@ -148,19 +148,19 @@ impl<'a> Layer<'a> {
             return self.refuse_references(token.text, "a string with an invalid or non-UTF-8 escape");
         };
         let original = pieces.concat();
-        let content = match role {
-            Role::Code => {
+        let content = match purpose {
+            Purpose::Code => {
                 Layer::new(&original, self.resolver, self.standard_strings, self.depth + 1).render()?
             }
-            Role::ForeignCode => {
+            Purpose::ForeignCode => {
                 return self.refuse_references(&original, "a body in a language other than SQL or PL/pgSQL");
             }
-            Role::Data if self.is_array_literal(&original, token) => return Ok(false),
-            Role::Data if is_string(quote) && self.is_null(&original)? => {
+            Purpose::Data if self.is_array_literal(&original, token) => return Ok(false),
+            Purpose::Data if is_string(quote) && self.is_null(&original)? => {
                 self.push("NULL");
                 return Ok(true);
             }
-            Role::Data => self.data(&pieces)?,
+            Purpose::Data => self.data(&pieces)?,
         };
         if content == original {
             return Ok(false);
@@ -188,7 +188,7 @@ impl<'a> Layer<'a> {
                 return Ok(None);
             }
             let hit = self.resolver.hit(&piece[at..])?;
-            Ok(hit.inspect(|hit| out.push_str(&text::content(&hit.datum))).map(|hit| hit.length))
+            Ok(hit.inspect(|hit| out.push_str(&text::content(&hit.value))).map(|hit| hit.length))
         })
     }
 
@@ -199,7 +199,7 @@ impl<'a> Layer<'a> {
     /// Whether the content is one `$name?` that has no value.
     fn is_null(&self, content: &str) -> Result<bool, Failure> {
         match Reference::at(content).filter(|found| found.optional && found.text == content) {
-            Some(reference) => Ok(matches!(self.resolver.result(&reference)?, Some(Datum::Null))),
+            Some(reference) => Ok(matches!(self.resolver.result(&reference)?, Some(Resolved::Null))),
             None => Ok(false),
         }
     }
@@ -209,7 +209,7 @@ impl<'a> Layer<'a> {
         let name = variable_at(content).filter(|name| name.len() + 2 == content.len());
         let value = name.and_then(|name| self.resolver.variable(name));
         value.is_some_and(|value| !value.trim_start().starts_with(['{', '[', '(', '"']))
-            && self.roles.is_array(&self.source[..token.start], &self.lexer)
+            && self.purposes.is_array(&self.source[..token.start], &self.lexer)
     }
 
     fn refuse_references(&self, text: &str, place: &str) -> Result<bool, Failure> {

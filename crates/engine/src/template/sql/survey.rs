@@ -2,8 +2,8 @@
 
 use super::MAX_LAYERS;
 use super::lexer::{Class, Lexer, dollar_tag};
+use super::purposes::{Purpose, Purposes};
 use super::quoting::unquote;
-use super::roles::{Role, Roles};
 use crate::template::reference::{Mention, Reference, variable_at};
 
 /// The references outside comments, dollar-quote tags and bodies in other languages.
@@ -11,13 +11,13 @@ pub fn mentions(source: &str) -> Vec<Mention> {
     let mut found = Vec::new();
     let mut layers = vec![(source.to_owned(), 0)];
     while let Some((code, depth)) = layers.pop() {
-        let (mut lexer, mut roles) = (Lexer::new(&code, true), Roles::default());
+        let (mut lexer, mut purposes) = (Lexer::new(&code, true), Purposes::default());
         while let Some(token) = lexer.next() {
             if let Class::Quoted(quote) = token.class {
                 let pieces = unquote(token.text, quote).unwrap_or_default();
-                match roles.role(quote, &lexer) {
-                    Role::Code if depth < MAX_LAYERS => layers.push((pieces.concat(), depth + 1)),
-                    Role::Data => found.extend(pieces.iter().flat_map(|piece| in_data(piece))),
+                match purposes.purpose(quote, &lexer) {
+                    Purpose::Code if depth < MAX_LAYERS => layers.push((pieces.concat(), depth + 1)),
+                    Purpose::Data => found.extend(pieces.iter().flat_map(|piece| in_data(piece))),
                     _ => {}
                 }
             } else if let Some(reference) = Reference::at(&code[token.start..])
@@ -26,7 +26,7 @@ pub fn mentions(source: &str) -> Vec<Mention> {
                 // Within a word, as in `v$session`, it is as likely part of an identifier.
                 found.push(reference.mention(token.class != Class::Word));
             }
-            roles.see(token);
+            purposes.see(token);
         }
     }
     found
@@ -49,7 +49,7 @@ pub fn placeholder(source: &str) -> Option<String> {
         cost rows modulus remainder fetch move forward backward absolute relative parallel";
     const SIZED_TYPES: &str =
         "varchar char character varying numeric decimal float bit time timestamp interval";
-    let (mut lexer, mut roles) = (Lexer::new(source, true), Roles::default());
+    let (mut lexer, mut purposes) = (Lexer::new(source, true), Purposes::default());
     let mut out = String::with_capacity(source.len());
     while let Some(token) = lexer.next() {
         let rest = &source[token.start..];
@@ -59,11 +59,13 @@ pub fn placeholder(source: &str) -> Option<String> {
         match Reference::at(rest).filter(|_| !matches!(token.class, Class::Quoted(_))) {
             Some(reference) => {
                 let follows =
-                    |back, words: &str| words.split_whitespace().any(|word| roles.follows(back, word));
+                    |back, words: &str| words.split_whitespace().any(|word| purposes.follows(back, word));
                 let is_number = follows(0, BEFORE_NUMBER) || follows(1, SIZED_TYPES) && out.ends_with('(');
                 out += &match token.class {
                     _ if reference.all_rows => format!(" (SELECT) AS \"{}\"", reference.name),
-                    Class::Word if !roles.follows(0, "date") && !roles.follows(0, "interval") => "1".into(),
+                    Class::Word if !purposes.follows(0, "date") && !purposes.follows(0, "interval") => {
+                        "1".into()
+                    }
                     _ if is_number => " 1 ".into(),
                     _ => " '1' ".into(),
                 };
@@ -71,7 +73,7 @@ pub fn placeholder(source: &str) -> Option<String> {
             }
             None => out += token.text,
         }
-        roles.see(token);
+        purposes.see(token);
     }
     Some(out)
 }

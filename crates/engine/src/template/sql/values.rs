@@ -3,31 +3,31 @@
 use serde_json::Value as Json;
 
 use super::quoting::{identifier, string};
-use crate::template::resolve::Datum;
+use crate::template::resolve::Resolved;
 use crate::template::{MAX_EXPANDED_ROWS, check_size};
 use crate::value::json_rows;
 use crate::{Column, ColumnKind, Failure, Rows, Value, sqlstate};
 
 /// Numbers and booleans are bare. The rest are untyped literals, which coerce to where they go.
-pub fn expression(datum: &Datum, name: &str) -> Result<String, Failure> {
-    Ok(match datum {
-        Datum::Table(value) if value.row_count() > Some(MAX_EXPANDED_ROWS) => {
+pub fn expression(value: &Resolved, name: &str) -> Result<String, Failure> {
+    Ok(match value {
+        Resolved::Table(value) if value.row_count() > Some(MAX_EXPANDED_ROWS) => {
             let message = format!("${name}.* exceeds the limit of {MAX_EXPANDED_ROWS} rows");
             return Err(Failure::new(sqlstate::PROGRAM_LIMIT_EXCEEDED, message)
                 .with_hint("Use df.for_each, or keep the rows in a table."));
         }
-        Datum::Table(value) => match &**value {
+        Resolved::Table(value) => match &**value {
             Value::Rows(rows) => table(rows, name)?,
             Value::Json(json) => table(&rows_of(json_rows(json).unwrap_or_default()), name)?,
         },
-        Datum::Cell(text, column) => match column.kind {
-            ColumnKind::Bool => datum.to_text().into(),
+        Resolved::Cell(text, column) => match column.kind {
+            ColumnKind::Bool => value.to_text().into(),
             ColumnKind::Int | ColumnKind::Float if is_plain_number(text) => text.clone(),
             ColumnKind::Float => typed(Some(text), column),
-            _ => string(&datum.to_text()),
+            _ => string(&value.to_text()),
         },
-        Datum::Null | Datum::Json(Json::Bool(_) | Json::Number(_)) => datum.to_text().into(),
-        Datum::Json(_) => string(&datum.to_text()),
+        Resolved::Null | Resolved::Json(Json::Bool(_) | Json::Number(_)) => value.to_text().into(),
+        Resolved::Json(_) => string(&value.to_text()),
     })
 }
 

@@ -12,11 +12,11 @@ use serde_json::{Error, Value as Json};
 
 use super::{Case, cases, samples};
 use crate::machine::heap::{Blob, Heap};
-use crate::machine::undo_log::{self, Entry};
+use crate::machine::undo_log::{self, UndoEntry};
 use crate::{Event, Record, State, codec};
 
 /// Defaults, which are left out when written.
-const NEVER_WRITTEN: [&str; 4] = ["TaskKind.s", "Role.b", "Data.n", "Status.o"];
+const NEVER_WRITTEN: [&str; 4] = ["TaskKind.s", "ThreadRole.b", "FrameData.n", "UndoStatus.o"];
 
 #[derive(Default)]
 pub struct Coverage {
@@ -35,7 +35,7 @@ impl Coverage {
         let entries: BTreeSet<u64> = undo_log::entries(&heap, state.log.first).map(|(key, _)| key).collect();
         for (key, text) in &case.blobs {
             match key {
-                _ if entries.contains(key) => self.payload::<Entry>(text),
+                _ if entries.contains(key) => self.payload::<UndoEntry>(text),
                 _ if key & 2 != 0 => self.payload::<i64>(text),
                 _ => self.payload::<Blob>(text),
             }

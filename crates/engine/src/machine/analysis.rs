@@ -9,7 +9,7 @@ use crate::template;
 
 /// What encloses a node. An undo starts afresh: nothing outside it counts.
 #[derive(Clone, Copy, Default)]
-pub struct Facts {
+pub struct NodeFacts {
     /// The nearest expect.
     pub expect: Option<NodeId>,
     pub in_retry: bool,
@@ -32,13 +32,13 @@ struct Uses {
     needed_until: NodeId,
 }
 
-pub struct Plan {
-    facts: Vec<Facts>,
+pub struct Analysis {
+    facts: Vec<NodeFacts>,
     uses: HashMap<String, Uses>,
     declared: HashSet<String>,
 }
 
-impl Plan {
+impl Analysis {
     pub fn of(graph: &Graph) -> &Self {
         graph.derived(|graph| Self { facts: facts(graph), uses: uses(graph), declared: declared(graph) })
     }
@@ -48,7 +48,7 @@ impl Plan {
         self.declared.contains(name)
     }
 
-    pub fn facts(&self, node: NodeId) -> Facts {
+    pub fn facts(&self, node: NodeId) -> NodeFacts {
         self.facts[node.index()]
     }
 
@@ -75,8 +75,8 @@ fn declared(graph: &Graph) -> HashSet<String> {
     results.chain(items).chain(["input", "error", "undo"]).map(str::to_owned).collect()
 }
 
-fn facts(graph: &Graph) -> Vec<Facts> {
-    let mut all = vec![Facts::default(); graph.len()];
+fn facts(graph: &Graph) -> Vec<NodeFacts> {
+    let mut all = vec![NodeFacts::default(); graph.len()];
     for id in graph.ids() {
         let Some(parent) = graph.parent(id) else { continue };
         let mut facts = all[parent.index()];
@@ -86,7 +86,9 @@ fn facts(graph: &Graph) -> Vec<Facts> {
             Kind::Retry { .. } => facts.in_retry = true,
             Kind::Loop { .. } => facts.in_loop = true,
             Kind::WithUndo { step, .. } if id == *step => facts.undoable = true,
-            Kind::WithUndo { .. } => facts = Facts { unrecorded: facts.unrecorded, ..Facts::default() },
+            Kind::WithUndo { .. } => {
+                facts = NodeFacts { unrecorded: facts.unrecorded, ..NodeFacts::default() }
+            }
             Kind::ForEach(each) if !each.keep_results => (facts.unrecorded, facts.unread) = (true, true),
             _ => {}
         }

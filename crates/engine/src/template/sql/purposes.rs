@@ -4,7 +4,7 @@ use super::lexer::{Class, Lexer, Quote, Token};
 use super::quoting::unquote;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
+pub enum Purpose {
     Data,
     /// A body in SQL or PL/pgSQL.
     Code,
@@ -14,7 +14,7 @@ pub enum Role {
 
 /// Follows the tokens of one layer of code.
 #[derive(Default)]
-pub struct Roles<'a> {
+pub struct Purposes<'a> {
     /// The last tokens other than space, latest first.
     recent: [Option<Token<'a>>; 3],
     /// In `CREATE FUNCTION` or `CREATE PROCEDURE`.
@@ -25,7 +25,7 @@ pub struct Roles<'a> {
     has_read_ahead: bool,
 }
 
-impl<'a> Roles<'a> {
+impl<'a> Purposes<'a> {
     pub fn see(&mut self, token: Token<'a>) {
         if token.class == Class::Space {
             return;
@@ -42,13 +42,13 @@ impl<'a> Roles<'a> {
         self.recent = [Some(token), self.recent[0], self.recent[1]];
     }
 
-    /// The role of the token that comes next, with `lexer` just past it.
-    pub fn role(&mut self, quote: Quote, lexer: &Lexer) -> Role {
+    /// The purpose of the token that comes next, with `lexer` just past it.
+    pub fn purpose(&mut self, quote: Quote, lexer: &Lexer) -> Purpose {
         let is_body = self.follows(0, "do")
             || self.follows(2, "do") && self.follows(1, "language")
             || self.follows(0, "as") && self.in_routine;
         if !is_body || !is_string(quote) {
-            return Role::Data;
+            return Purpose::Data;
         }
         if !std::mem::replace(&mut self.has_read_ahead, true) {
             let mut statement = lexer.ahead().take_while(|token| token.text != ";");
@@ -56,7 +56,7 @@ impl<'a> Roles<'a> {
                 self.is_foreign = statement.next().as_ref().is_some_and(is_foreign);
             }
         }
-        if self.is_foreign { Role::ForeignCode } else { Role::Code }
+        if self.is_foreign { Purpose::ForeignCode } else { Purpose::Code }
     }
 
     /// Whether the next token, with `lexer` just past it, is plainly read as an array.

@@ -4,12 +4,12 @@ use std::collections::{BTreeSet, VecDeque};
 
 use outlast_graph::{Graph, Kind, NodeId};
 
-use super::heap::{Datum, Heap, Key};
-use super::plan::Plan;
+use super::analysis::Analysis;
+use super::heap::{BlobKey, Heap, Held};
 use super::protocol::{Command, Context, Event, Report};
 use super::record::{self, Record, RecordOutcome};
-use super::state::{Phase, State};
-use super::thread::{At, Data, Exit, MAIN, Role, Thread, ThreadId};
+use super::state::{InstancePhase, State};
+use super::thread::{At, FrameData, MAIN, NodeExit, Thread, ThreadId, ThreadRole};
 use super::{Machine, repair};
 use crate::{Failure, Micros, codec};
 
@@ -18,9 +18,10 @@ const STARTS_PER_EVENT: usize = 2_000;
 /// This many bytes of commands count as a start too, which bounds the memory that an event takes.
 const BYTES_PER_START: usize = 16 << 10;
 
-pub struct Run<'a> {
+/// One event being applied to one instance.
+pub struct Transition<'a> {
     pub graph: &'a Graph,
-    pub plan: &'a Plan,
+    pub analysis: &'a Analysis,
     pub context: &'a Context,
     pub state: &'a mut State,
     pub heap: Heap<'a>,
@@ -28,18 +29,19 @@ pub struct Run<'a> {
     pub commands: Vec<Command>,
     /// Tasks with later ids were made during this event, so the host hasn't heard of them.
     pub last_known_id: u64,
-    /// Whether there may be a waiter that hasn't looked for its signal.
+    /// Whether a wait may have a pending signal. The host holds the instance's lock, and a signal that commits
+    /// meanwhile brings a tick of its own, so one search for each event and each new wait is enough.
     pub look_for_signals: bool,
     starts_left: usize,
     ready: VecDeque<ThreadId>,
     /// Threads with a child that has settled.
     to_review: BTreeSet<ThreadId>,
-    held_before: Vec<Key>,
+    held_before: Vec<BlobKey>,
 }
 
 /// Which run of which node a record is about.
 #[derive(Clone, Copy)]
-pub struct Place {
+pub struct NodeRun {
     pub thread: ThreadId,
     /// How many of the thread's frames are around the node.
     pub depth: usize,
@@ -47,11 +49,11 @@ pub struct Place {
     pub since: Micros,
 }
 
-impl<'a> Run<'a> {
+impl<'a> Transition<'a> {
     pub fn new(machine: Machine<'a>, state: &'a mut State, now: Micros) -> Self {
         Self {
             graph: machine.graph,
-            plan: Plan::of(machine.graph),
+            analysis: Analysis::of(machine.graph),
             context: machine.context,
             heap: Heap::new(machine.storage, state.last_id),
             now,
@@ -69,8 +71,8 @@ impl<'a> Run<'a> {
     pub fn apply(mut self, event: Event) -> Result<Vec<Command>, Failure> {
         let makes_sense = match (&event, self.state.phase) {
             (Event::RetryFailed, _) => repair::check(self.state).is_ok(),
-            (_, Phase::Ended) | (Event::Tick, Phase::New) => false,
-            (Event::Start, phase) => phase == Phase::New,
+            (_, InstancePhase::Ended) | (Event::Tick, InstancePhase::New) => false,
+            (Event::Start, phase) => phase == InstancePhase::New,
             (Event::Finished { task, .. }, _) => self.state.is_live(*task),
             _ => true,
         };
@@ -93,7 +95,7 @@ impl<'a> Run<'a> {
     }
 
     fn start(&mut self) {
-        self.state.phase = Phase::Running;
+        self.state.phase = InstancePhase::Running;
         self.state.started_at = self.now;
         self.state.threads.insert(MAIN, Thread { at: At::Enter(NodeId::ROOT), ..Thread::default() });
     }
@@ -197,48 +199,48 @@ impl<'a> Run<'a> {
         self.state.threads.get_mut(&id).expect("threads refer only to threads that exist")
     }
 
-    pub fn top_data(&mut self, id: ThreadId) -> Option<&mut Data> {
+    pub fn top_data(&mut self, id: ThreadId) -> Option<&mut FrameData> {
         self.thread_mut(id).frames.last_mut().map(|frame| &mut frame.data)
     }
 
     /// The place of a node that has no frame on the thread.
-    pub fn place(&self, thread: ThreadId, node: NodeId, since: Micros) -> Place {
-        Place { thread, depth: self.thread(thread).frames.len(), node, since }
+    pub fn place(&self, thread: ThreadId, node: NodeId, since: Micros) -> NodeRun {
+        NodeRun { thread, depth: self.thread(thread).frames.len(), node, since }
     }
 
-    pub fn frame_place(&self, thread: ThreadId, depth: usize) -> Place {
+    pub fn frame_place(&self, thread: ThreadId, depth: usize) -> NodeRun {
         let frame = &self.thread(thread).frames[depth];
-        Place { thread, depth, node: frame.node, since: frame.since }
+        NodeRun { thread, depth, node: frame.node, since: frame.since }
     }
 
-    pub fn record_exit(&mut self, place: Place, exit: &Exit, report: Report) {
-        let datum = Some(exit.datum()).filter(|_| !self.plan.facts(place.node).unrecorded);
-        self.count_bytes(datum.map_or(0, Datum::size));
-        let value = datum.map(|datum| self.heap.value(datum));
+    pub fn record_exit(&mut self, place: NodeRun, exit: &NodeExit, report: Report) {
+        let held = Some(exit.held()).filter(|_| !self.analysis.facts(place.node).unrecorded);
+        self.count_bytes(held.map_or(0, Held::size));
+        let value = held.map(|held| self.heap.value(held));
         let outcome = match exit {
-            Exit::Break(_) => RecordOutcome::Broke(value),
+            NodeExit::Break(_) => RecordOutcome::Broke(value),
             _ => RecordOutcome::Completed(value),
         };
-        let record = Record { key: datum.and_then(Datum::key), ..self.describe(place, outcome, report) };
+        let record = Record { key: held.and_then(Held::key), ..self.describe(place, outcome, report) };
         self.commands.push(Command::Record(record));
     }
 
-    pub fn record_failure(&mut self, place: Place, failure: &Failure, report: Report) {
+    pub fn record_failure(&mut self, place: NodeRun, failure: &Failure, report: Report) {
         let record = self.describe(place, RecordOutcome::Failed(Box::new(failure.clone())), report);
         self.commands.push(Command::Record(record));
     }
 
-    pub fn record_abandoned(&mut self, place: Place) {
+    pub fn record_abandoned(&mut self, place: NodeRun) {
         let record = self.describe(place, RecordOutcome::Abandoned, Report::default());
         self.commands.push(Command::Record(record));
     }
 
-    fn describe(&self, place: Place, outcome: RecordOutcome, mut report: Report) -> Record {
+    fn describe(&self, place: NodeRun, outcome: RecordOutcome, mut report: Report) -> Record {
         if let Some(statement) = &mut report.statement {
             statement.truncate(statement.floor_char_boundary(record::STATEMENT_BYTES));
         }
         let attempt = self.state.enclosing(place.thread).find_map(|(id, depth, frame)| match &frame.data {
-            Data::Retry(attempts) if id != place.thread || depth < place.depth => Some(attempts.number),
+            FrameData::Retry(attempts) if id != place.thread || depth < place.depth => Some(attempts.number),
             _ => None,
         });
         let role = self.state.outermost_role(place.thread);
@@ -249,8 +251,8 @@ impl<'a> Run<'a> {
             started_at: report.started_at.unwrap_or(place.since),
             ended_at: self.now,
             outcome,
-            undo: matches!(role, Role::Undo(_)),
-            redo: matches!(role, Role::Redo(_)),
+            undo: matches!(role, ThreadRole::Undo(_)),
+            redo: matches!(role, ThreadRole::Redo(_)),
             inherited: false,
             report,
             key: None,
