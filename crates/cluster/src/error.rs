@@ -21,6 +21,8 @@ pub enum Error {
     NoPort,
     #[error("this must run inside a checkout of pg_outlast")]
     NoCheckout,
+    #[error("a line of RELEASES must be a version and a commit, not {0:?}")]
+    BadRelease(String),
     #[error("the extension is not staged for PostgreSQL {major}: run `{command}` with its PG_CONFIG")]
     NotStaged { major: u32, command: &'static str },
 }

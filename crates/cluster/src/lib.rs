@@ -9,6 +9,7 @@ mod installation;
 mod janitor;
 mod port;
 pub mod process;
+mod release;
 mod server;
 mod stage;
 
@@ -16,5 +17,6 @@ pub use account::Account;
 pub use error::{Error, Result};
 pub use files::cache_dir;
 pub use installation::{Installation, chosen_pg_config};
+pub use release::{RELEASES, Release};
 pub use server::{SUPERUSER, Server, Shutdown, random_password};
 pub use stage::{Profile, Stage, checkout_root, upgrade_partner};

@@ -86,6 +86,11 @@ impl Server {
         &self.installation
     }
 
+    /// Runs other files of the same major version, from the next start.
+    pub fn set_installation(&mut self, installation: Installation) {
+        self.installation = installation;
+    }
+
     /// Holds the data directory, the log and the Unix socket.
     pub fn dir(&self) -> &Path {
         &self.dir

@@ -8,6 +8,7 @@ use std::{env, fs};
 use crate::error::{Doing, Error, Result};
 use crate::files;
 use crate::installation::Installation;
+use crate::release::Release;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Profile {
@@ -39,14 +40,16 @@ pub fn upgrade_partner(major: u32) -> u32 {
     if major == 18 { 15 } else { 18 }
 }
 
-/// There is one for each checkout, major version and profile.
+/// There is one for each checkout, major version and profile, and one for each release and major version.
 pub struct Stage {
-    checkout: PathBuf,
-    /// Holds every stage of the checkout.
+    /// None for a release, whose stages all checkouts share.
+    checkout: Option<PathBuf>,
+    /// Holds every stage of the checkout or release.
     home: PathBuf,
     dir: PathBuf,
     major: u32,
-    profile: Profile,
+    /// What fills it.
+    command: &'static str,
 }
 
 impl Stage {
@@ -56,21 +59,26 @@ impl Stage {
         checkout.hash(&mut hasher);
         let home = files::cache_dir()?.join(format!("stages/{:012x}", hasher.finish() >> 16));
         let dir = home.join(format!("{major}-{}", profile.name()));
-        Ok(Self { checkout, home, dir, major, profile })
+        let command = match profile {
+            Profile::Debug => "cargo xtask stage",
+            Profile::Release => "cargo xtask stage --release",
+        };
+        Ok(Self { checkout: Some(checkout), home, dir, major, command })
+    }
+
+    /// Holds the debug build of `release`, with its `outlast` command among PostgreSQL's programs.
+    pub fn of_release(release: &Release, major: u32) -> Result<Self> {
+        let home = files::cache_dir()?.join(format!("stages/{}-{:.12}", release.version, release.commit));
+        let dir = home.join(major.to_string());
+        Ok(Self { checkout: None, home, dir, major, command: "cargo xtask stage-releases" })
     }
 
     /// The copy, once the extension is in it.
     pub fn installation(&self) -> Result<Installation> {
         let staged = Installation::of(&self.dir.join("pg_config")).ok();
-        staged.filter(|copy| copy.extension_dir().join("pg_outlast.control").exists()).ok_or(
-            Error::NotStaged {
-                major: self.major,
-                command: match self.profile {
-                    Profile::Debug => "cargo xtask stage",
-                    Profile::Release => "cargo xtask stage --release",
-                },
-            },
-        )
+        staged
+            .filter(|copy| copy.extension_dir().join("pg_outlast.control").exists())
+            .ok_or(Error::NotStaged { major: self.major, command: self.command })
     }
 
     /// Copies `source` here unless that is already done, and returns the copy.
@@ -93,7 +101,9 @@ impl Stage {
 
     /// Links the stages to their checkout, and removes those whose checkout is gone. Only space is at stake.
     fn register(&self) {
-        let _ = symlink(&self.checkout, self.home.join("checkout"));
+        if let Some(checkout) = &self.checkout {
+            let _ = symlink(checkout, self.home.join("checkout"));
+        }
         for other in fs::read_dir(self.home.with_file_name("")).into_iter().flatten().flatten() {
             let link = other.path().join("checkout");
             if link.is_symlink() && matches!(link.try_exists(), Ok(false)) {

@@ -27,6 +27,14 @@ pub fn cargo_for(subcommand: &str, server: &Installation, fault_points: bool) ->
     Ok(cargo)
 }
 
+/// Cargo merges the features of the packages that it is asked for, and compiles a dependency anew for each
+/// merge. Asking for the whole workspace every time, as the lint does too, compiles each just once.
+pub fn cargo_for_workspace(subcommand: &str, server: &Installation) -> Result<Command> {
+    let mut cargo = cargo_for(subcommand, server, true)?;
+    cargo.args(["--workspace", "--locked"]);
+    Ok(cargo)
+}
+
 /// conda-forge's headers include `<xlocale.h>`, which glibc dropped, so a wrapper adds one to `--cppflags`.
 /// Doing it through CFLAGS would make cargo rebuild every C dependency whenever the server changes.
 fn pg_config_for_pgrx(server: &Installation) -> Result<PathBuf> {

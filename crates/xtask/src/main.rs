@@ -70,13 +70,15 @@ enum Task {
         #[arg(long)]
         built: bool,
     },
+    /// Build each earlier release from git into a copy of PostgreSQL, for the upgrade tests
+    StageReleases,
     /// Stage, then open psql on a throwaway cluster
     Psql(scratch::Options),
     /// Print the pg_config of a major version, fetching that PostgreSQL if needed
     PgConfig { major: u32 },
     /// Package and install a fresh clone into private copies of PostgreSQL, and run work on them
     CheckInstall,
-    /// Record this version's SQL scripts as released
+    /// Record this commit, and its SQL scripts, as a release
     Freeze,
 }
 
@@ -109,6 +111,7 @@ fn perform(task: Task) -> Result<()> {
             let stage = if built { extension::stage_built } else { extension::stage };
             stage(&system::prepare(Purpose::Build)?, profile).map(drop)
         }
+        Task::StageReleases => release::stage_earlier(&system::prepare(Purpose::Build)?),
         Task::Psql(options) => scratch::psql(&options),
         Task::PgConfig { major } => {
             println!("{}", servers::obtain(major)?.pg_config.display());

@@ -1,16 +1,15 @@
 //! Running the test suite.
 
 use std::path::Path;
-use std::process::Command;
 use std::{env, fs, thread};
 
 use anyhow::Result;
 use outlast_cluster::{Installation, Profile, upgrade_partner};
 
-use crate::extension;
 use crate::servers::{self, MAJORS};
 use crate::shell::{run, say};
 use crate::system::{self, Purpose};
+use crate::{extension, release};
 
 /// Where the test programs that start a server are.
 const SERVER_TEST_DIRS: [&str; 3] = ["tests/tests", "crates/cli/tests", "crates/demo/tests"];
@@ -44,6 +43,7 @@ fn test_on(server: &Installation, options: &Options) -> Result<()> {
         Err(error) => say(format!("pg_upgrade will not be tested: {error:#}")),
     }
     stage(server)?;
+    release::stage_earlier(server)?;
 
     say(format!("Testing on {}", server.version));
     if options.server_only {
@@ -59,7 +59,7 @@ fn run_tests<'a>(
     targets: impl IntoIterator<Item = &'a str>,
     options: &Options,
 ) -> Result<()> {
-    let mut cargo = workspace_cargo("test", server)?;
+    let mut cargo = extension::cargo_for_workspace("test", server)?;
     cargo.arg("--no-fail-fast").args(targets).env("PG_CONFIG", &server.pg_config);
     if env::var_os("RUST_TEST_THREADS").is_none() {
         // Most tests wait for a server more than they compute.
@@ -68,16 +68,8 @@ fn run_tests<'a>(
     run(cargo.args(&options.filter))
 }
 
-/// Cargo merges the features of the packages that it is asked for, and compiles a dependency anew for each
-/// merge. Asking for the whole workspace every time, as the lint does too, compiles each just once.
-fn workspace_cargo(subcommand: &str, server: &Installation) -> Result<Command> {
-    let mut cargo = extension::cargo_for(subcommand, server, true)?;
-    cargo.args(["--workspace", "--locked"]);
-    Ok(cargo)
-}
-
 fn stage(server: &Installation) -> Result<()> {
-    run(workspace_cargo("build", server)?.args(["--lib", "--bins", "--tests"]))?;
+    run(extension::cargo_for_workspace("build", server)?.args(["--lib", "--bins", "--tests"]))?;
     extension::stage_built(server, Profile::Debug).map(drop)
 }
 

@@ -3,7 +3,9 @@
 use std::fs;
 use std::path::PathBuf;
 
-use outlast_cluster::{Account, Installation, Profile, Server, Stage, cache_dir, files, random_password};
+use outlast_cluster::{
+    Account, Installation, Profile, Release, Server, Stage, cache_dir, files, random_password,
+};
 
 use super::Cluster;
 use crate::wait::or_fail;
@@ -12,6 +14,13 @@ use crate::wait::or_fail;
 #[track_caller]
 pub fn staged(major: u32, profile: Profile) -> Installation {
     or_fail(Stage::locate(major, profile).and_then(|stage| stage.installation()))
+}
+
+/// The chosen PostgreSQL with an earlier release in it, whose `outlast` command is among the programs.
+#[track_caller]
+pub fn staged_release(release: &Release) -> Installation {
+    let major = or_fail(Installation::chosen()).major;
+    or_fail(Stage::of_release(release, major).and_then(|stage| stage.installation()))
 }
 
 /// The older and the newer major version to test pg_upgrade with; the chosen one is either.
@@ -85,7 +94,7 @@ impl Builder {
 
     /// Uses the stage of this major version, whatever `PG_CONFIG` says.
     pub fn major(mut self, major: u32) -> Self {
-        self.major = Some(major);
+        (self.major, self.installation) = (Some(major), None);
         self
     }
 

@@ -8,9 +8,9 @@ use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use outlast_cluster::process::{self, Signal};
-use outlast_cluster::{SUPERUSER, Server, Shutdown};
+use outlast_cluster::{Installation, SUPERUSER, Server, Shutdown};
 
-pub use builder::{Builder, staged, upgrade_pair};
+pub use builder::{Builder, staged, staged_release, upgrade_pair};
 pub(crate) use log::LogReporter;
 
 use crate::session::{Session, SqlError, ident, literal};
@@ -181,6 +181,13 @@ impl Cluster {
     #[track_caller]
     pub fn start_again(&self) {
         or_fail(self.server().start());
+    }
+
+    /// As [`Self::start_again`], on another stage's library and scripts.
+    #[track_caller]
+    pub fn start_on(&self, installation: &Installation) {
+        self.server().set_installation(installation.clone());
+        self.start_again();
     }
 
     #[track_caller]
