@@ -67,6 +67,22 @@ pub fn build(server: &Installation, profile: Profile) -> Result<()> {
     }
     run(cargo.args(["--release", "--locked"]))?;
     ensure!(!has_fault_points(&library(profile))?, "the release build has fault points");
+    Ok(files::replace(&built_for(), server.major.to_string().as_bytes(), 0o644)?)
+}
+
+/// Holds the major version that the release build is for.
+fn built_for() -> PathBuf {
+    library(Profile::Release).with_file_name("built-for")
+}
+
+/// A server that preloads a library made for another major version does not start.
+pub fn require_release_build(server: &Installation) -> Result<()> {
+    let is_built = fs::read_to_string(built_for()).is_ok_and(|major| major == server.major.to_string());
+    ensure!(
+        is_built,
+        "nothing is built for PostgreSQL {}: run `make` with the same PG_CONFIG first",
+        server.major
+    );
     Ok(())
 }
 

@@ -51,6 +51,7 @@ pub fn install(options: &Options) -> Result<()> {
     if !options.no_build {
         build(&server)?;
     }
+    extension::require_release_build(&server)?;
     or_with_sudo(copy(&server, &options.places), &["install", "--no-build"], &server, &options.places)
 }
 
@@ -64,6 +65,7 @@ fn copy(server: &Installation, places: &Places) -> Result<()> {
     say(
         "Add pg_outlast to shared_preload_libraries, restart PostgreSQL, and run CREATE EXTENSION pg_outlast",
     );
+    say("To upgrade, restart PostgreSQL, and run ALTER EXTENSION pg_outlast UPDATE in each database");
     Ok(())
 }
 

@@ -38,6 +38,7 @@ const PACKAGES: &[(Purpose, &str, Probe)] = &[
     (Purpose::Build, "libssl-dev", Probe::Library("openssl")),
     (Purpose::Build, "ca-certificates", Probe::DebianOnly),
     (Purpose::Test, "git", Probe::Program("git")),
+    (Purpose::Test, "pgxnclient", Probe::Program("pgxn")),
     (Purpose::Test, "curl", Probe::Program("curl")),
     (Purpose::Test, "nginx", Probe::Program("nginx")),
     (Purpose::Test, "chromium", Probe::Program("chromium")),

@@ -1,0 +1,105 @@
+//! `pgxn install`, with the real client, Makefile and xtask. Only the compiler's part, which takes minutes, is played.
+
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use outlast_cluster::{Installation, Release, checkout_root, files, process};
+
+/// For the user with Rust. Any build leaves the two files that a release build does.
+const CARGO: &str = r#"#!/bin/sh
+[ -z "$IS_ROOT" ] || exit 127
+case $1 in
+    xtask) shift; exec "$CARGO_TARGET_DIR/debug/xtask" "$@" ;;
+    build) cd "$CARGO_TARGET_DIR/release" && echo "$*" >> outlast && echo "the library" > libpg_outlast.so ;;
+    *) echo cargo ;;
+esac
+"#;
+
+/// Whatever is built or installed is in its directory.
+struct Machine {
+    dir: tempfile::TempDir,
+    server: Installation,
+}
+
+impl Machine {
+    fn new() -> Self {
+        let machine = Self { dir: tempfile::tempdir().unwrap(), server: Installation::chosen().unwrap() };
+        for profile in ["debug", "release"] {
+            fs::create_dir(machine.path(profile)).unwrap();
+        }
+        symlink(env!("CARGO_BIN_EXE_xtask"), machine.path("debug/xtask")).unwrap();
+        files::replace(&machine.path("cargo"), CARGO.as_bytes(), 0o755).unwrap();
+        machine
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.dir.path().join(name)
+    }
+
+    fn installed(&self, path: &Path) -> PathBuf {
+        self.path("root").join(path.strip_prefix("/").unwrap())
+    }
+
+    fn run(&self, program: &str, arguments: &[&str]) -> Result<String, String> {
+        let mut command = Command::new(program);
+        command.args(arguments).current_dir(checkout_root().unwrap()).env_clear();
+        command.env("PATH", format!("{}:{}", self.dir.path().display(), env::var("PATH").unwrap()));
+        command.env("CARGO_TARGET_DIR", self.dir.path()).env("DESTDIR", self.path("root"));
+        process::output(&mut command).map_err(|error| error.to_string())
+    }
+
+    fn pg_config(&self) -> String {
+        self.server.bindir.join("pg_config").display().to_string()
+    }
+
+    fn pgxn(&self, goal: &str) {
+        self.run("pgxn", &[goal, "--pg_config", &self.pg_config(), "--sudo", "env IS_ROOT=1", "./"]).unwrap();
+    }
+
+    /// As under sudo, where root has no Rust.
+    fn make_as_root(&self, goal: &str) -> Result<String, String> {
+        self.run("env", &["IS_ROOT=1", "make", &format!("PG_CONFIG={}", self.pg_config()), goal])
+    }
+
+    fn library(&self) -> PathBuf {
+        self.installed(&self.server.pkglibdir.join("pg_outlast.so"))
+    }
+}
+
+#[test]
+fn pgxn_installs_for_the_named_server_with_a_way_up_from_every_release() {
+    let machine = Machine::new();
+    machine.pgxn("install");
+    assert_eq!(fs::read_to_string(machine.library()).unwrap(), "the library\n");
+    let builds = fs::read_to_string(machine.installed(Path::new("/usr/local/bin/outlast"))).unwrap();
+    assert!(builds.contains(&format!("pg_outlast/pg{}", machine.server.major)), "{builds}");
+
+    let earlier = Release::earlier().unwrap();
+    let mut versions: Vec<_> = earlier.iter().map(|release| release.version.as_str()).collect();
+    versions.push(env!("CARGO_PKG_VERSION"));
+    for step in versions.windows(2) {
+        let script = machine.server.extension_dir().join(format!("pg_outlast--{}.sql", step.join("--")));
+        assert!(machine.installed(&script).exists(), "{script:?} was not installed");
+    }
+
+    machine.pgxn("uninstall");
+    assert!(!machine.library().exists());
+}
+
+#[test]
+fn a_user_without_rust_installs_only_what_was_built_for_the_same_server() {
+    let machine = Machine::new();
+    assert!(machine.make_as_root("all").unwrap_err().contains("needs Rust"));
+    assert!(machine.make_as_root("install").unwrap_err().contains("nothing is built for PostgreSQL"));
+
+    machine.run("make", &[&format!("PG_CONFIG={}", machine.pg_config())]).unwrap();
+    machine.make_as_root("install").unwrap();
+    assert!(machine.library().exists());
+    machine.make_as_root("uninstall").unwrap();
+    assert!(!machine.library().exists());
+
+    fs::write(machine.path("release/built-for"), "14").unwrap();
+    assert!(machine.make_as_root("install").unwrap_err().contains("nothing is built for PostgreSQL"));
+}
