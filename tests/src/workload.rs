@@ -150,7 +150,8 @@ impl Workload {
     }
 }
 
-fn compare(what: &str, expected: Vec<String>, found: Vec<String>) -> Vec<String> {
+/// A line for each name that is not in the two lists equally often.
+pub fn compare(what: &str, expected: Vec<String>, found: Vec<String>) -> Vec<String> {
     let mut counts: BTreeMap<String, (u32, u32)> = BTreeMap::new();
     expected.into_iter().for_each(|name| counts.entry(name).or_default().0 += 1);
     found.into_iter().for_each(|name| counts.entry(name).or_default().1 += 1);

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use outlast_testkit::Signal;
+use outlast_testkit::{Builder, Signal};
 
 use crate::faults::{self, Armed, Fault};
 use crate::workload::{self, Workload};
@@ -74,8 +74,12 @@ pub struct Chaos {
 
 impl Chaos {
     pub fn new(seed: u64, commits: Commits) -> Self {
+        Self::on(workload::cluster(), seed, commits)
+    }
+
+    pub fn on(builder: Builder, seed: u64, commits: Commits) -> Self {
         // Checkpoints bound the WAL that each crash has to replay. No worker leaves for being idle.
-        let builder = workload::cluster().set("max_wal_size", "64MB").set("outlast.idle_timeout", "1h");
+        let builder = builder.set("max_wal_size", "64MB").set("outlast.idle_timeout", "1h");
         Self {
             workload: Workload::new(
                 builder.set("outlast.step_commit", step_commit(commits == Commits::Pipelined)),

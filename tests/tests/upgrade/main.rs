@@ -1,5 +1,7 @@
 //! Upgrading from each earlier release, as built from git by `cargo xtask stage-releases`.
 
+mod in_flight;
+mod parked;
 mod surface;
 
 use std::path::PathBuf;
