@@ -50,7 +50,7 @@ FROM (
     attempt integer, started_at bigint, ended_at bigint, status_code integer, content text, timed_out boolean,
     error_msg text, retry_at bigint
 );
-COMMENT ON VIEW net.http_attempts IS 'Each attempt of the requests that asked for retries.';
+COMMENT ON VIEW net.http_attempts IS 'Each attempt of the requests that asked for retries, or that a server dropped.';
 
 CREATE VIEW net.http_callbacks WITH (security_barrier) AS
 SELECT substring(label FROM '^net\.on_response (\d{1,18})$')::bigint AS request_id, id AS instance_id, status,
@@ -58,6 +58,13 @@ SELECT substring(label FROM '^net\.on_response (\d{1,18})$')::bigint AS request_
 FROM df.runs WHERE label LIKE 'net.on\_response %';
 COMMENT ON VIEW net.http_callbacks IS 'The current role''s calls of on_response.';
 GRANT SELECT ON net.http_attempts, net.http_callbacks TO PUBLIC;
+
+CREATE FUNCTION net._webhook_request(
+    url text, headers jsonb, body jsonb, timeout_milliseconds integer, order_key text, order_scope regclass,
+    store_failures_only boolean, max_attempts integer, retry_delay interval, retry_backoff double precision,
+    retry_max_delay interval, retry_statuses integer[], on_response regproc
+) RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'net_webhook_request_wrapper';
+COMMENT ON FUNCTION net._webhook_request IS 'The POST of net.webhook, for roles that may call net.http_request.';
 
 CREATE FUNCTION net.webhook() RETURNS trigger
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -95,7 +102,7 @@ BEGIN
         END IF;
     END IF;
 
-    PERFORM net.http_request('POST', TG_ARGV[0],
+    PERFORM net._webhook_request(TG_ARGV[0],
         body => jsonb_build_object('type', TG_OP, 'schema', TG_TABLE_SCHEMA, 'table', TG_TABLE_NAME,
                                    'record', new_row, 'old_record', old_row),
         order_key => encode(sha256(convert_to(TG_NAME || ' ' || key_values::text, getdatabaseencoding())), 'base64'),

@@ -37,6 +37,10 @@ pub struct Backlog {
     undiscovered: [Option<RequestPosition>; TABLES],
     hosts: HostQueues,
     claimed: BTreeSet<AttemptId>,
+    /// Workflows' requests that a server dropped, until they are claimed again.
+    dropped: BTreeSet<AttemptId>,
+    /// A request that was due before this may have been sent by an earlier dispatcher.
+    pub lost_sends_at: Option<Time>,
     /// The `order_key` of each claimed request, and whether the first of that line is waiting for it.
     busy_lines: HashMap<String, bool>,
     /// When to read everything again, because something was passed over.
@@ -89,6 +93,14 @@ impl Backlog {
     pub fn put_back(&mut self, flight: &Flight) {
         self.release(flight);
         self.rewind(flight.attempt_id.queue, flight.attempt_id.at);
+    }
+
+    /// Has a workflow's request sent once more, when its host's limits allow. Its row stays as it is: an instance
+    /// that abandons the step skips a row that we have locked, counting on us to delete it.
+    pub fn send_again(&mut self, flight: &Flight) {
+        self.release(flight);
+        self.hosts.found(&flight.host, flight.attempt_id.queue as usize, flight.attempt_id.at);
+        self.dropped.insert(flight.attempt_id);
     }
 
     fn rewind(&mut self, queue: RequestQueue, to: RequestPosition) {
@@ -153,6 +165,10 @@ impl Backlog {
                 endpoints::note_attempt(store, &server, pace.limits, now);
             }
         }
+        if !self.dropped.is_empty() && !self.hosts.has_work() {
+            // Any that remain were deleted while they waited.
+            self.dropped.clear();
+        }
     }
 
     fn read(
@@ -208,7 +224,11 @@ impl Backlog {
         }
         self.claimed.insert(attempt_id);
         self.busy_lines.extend(order_key.clone().map(|key| (key, false)));
-        let flight = Flight { attempt_id, host: Rc::clone(reading.host), bytes, order_key };
+        let is_resend = self.dropped.remove(&attempt_id);
+        let after_drop = is_resend || row.get("after_drop");
+        let maybe_repeat = is_resend || Some(attempt_id.at.due) < self.lost_sends_at;
+        let flight =
+            Flight { attempt_id, host: Rc::clone(reading.host), bytes, order_key, after_drop, maybe_repeat };
         // Listed before anything can raise, or its slot would never be given back.
         claims.push(ClaimedRequest { flight, outgoing: Err(Failure::new(sqlstate::INTERNAL_ERROR, "")) });
         let last = claims.len() - 1;

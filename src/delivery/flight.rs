@@ -24,6 +24,10 @@ pub struct Flight {
     pub host: Rc<str>,
     pub bytes: usize,
     pub order_key: Option<String>,
+    /// It repeats an attempt that the server dropped.
+    pub after_drop: bool,
+    /// It may repeat an attempt that no table records.
+    pub maybe_repeat: bool,
 }
 
 pub struct EndedFlight {
@@ -35,6 +39,8 @@ pub struct Attempt {
     pub outcome: Result<Response, SendError>,
     pub started_at: Time,
     pub ended_at: Time,
+    /// As for its [`Flight`].
+    pub maybe_repeat: bool,
 }
 
 /// Why there is no response.
@@ -48,9 +54,10 @@ pub enum SendError {
 impl Flight {
     pub fn end(self, outcome: Result<Response, SendError>, elapsed: Duration) -> EndedFlight {
         let ended_at = process::now();
+        let started_at = ended_at - elapsed.as_micros() as Time;
         EndedFlight {
+            attempt: Attempt { outcome, started_at, ended_at, maybe_repeat: self.maybe_repeat },
             flight: self,
-            attempt: Attempt { outcome, started_at: ended_at - elapsed.as_micros() as Time, ended_at },
         }
     }
 }
@@ -60,8 +67,18 @@ impl Attempt {
         self.outcome.as_ref().ok().map(|response| response.status)
     }
 
-    pub fn has_failed(&self) -> bool {
-        self.status().is_none_or(|status| status >= 400)
+    pub fn was_dropped(&self) -> bool {
+        matches!(self.outcome, Err(SendError::Attempt(Error::Dropped)))
+    }
+
+    /// Whether a server may have seen the request, in this attempt or in one that it repeats.
+    pub fn maybe_sent(&self) -> bool {
+        self.maybe_repeat
+            || match &self.outcome {
+                Ok(_) => true,
+                Err(SendError::Attempt(error)) => error.maybe_sent(),
+                Err(SendError::Rejected(_) | SendError::Cancelled) => false,
+            }
     }
 
     pub fn has_timed_out(&self) -> bool {

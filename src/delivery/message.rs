@@ -7,7 +7,7 @@ use std::time::Duration;
 use outlast_engine::{Failure, codec, sqlstate};
 use outlast_http::endpoint::{Endpoint, Secrets};
 use outlast_http::url::Destination;
-use outlast_http::{Headers, Invalid, Request, retry};
+use outlast_http::{Headers, Invalid, Redirects, Request, retry};
 use outlast_roster::Time;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -27,6 +27,9 @@ pub const DEFAULT_TIMEOUT: i32 = 5000;
 pub struct Options {
     pub no_redirects: bool,
     pub failures_only: bool,
+    /// Made by `net.webhook`, for which only a 2xx is a delivery.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub webhook: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retry: Option<retry::RequestRetries>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -39,6 +42,18 @@ impl Options {
     pub fn of(row: &Row) -> Result<Self, Failure> {
         row.get::<Option<Jsonb>>("options")
             .map_or(Ok(Self::default()), |json| codec::decode(json.0.as_bytes()))
+    }
+
+    fn redirects(&self) -> Redirects {
+        match (self.no_redirects, self.webhook) {
+            (true, _) => Redirects::None,
+            (false, true) => Redirects::KeepingBody,
+            (false, false) => Redirects::All,
+        }
+    }
+
+    pub fn is_failure(&self, status: Option<u16>) -> bool {
+        status.is_none_or(|status| status >= if self.webhook { 300 } else { 400 })
     }
 
     pub fn to_column(&self) -> Option<Jsonb> {
@@ -54,8 +69,9 @@ pub struct Message {
     pub headers: Headers,
     pub timeout_ms: u64,
     pub key: String,
-    #[serde(default)]
-    pub follow_redirects: bool,
+    /// A workflow's request follows none.
+    #[serde(skip)]
+    pub redirects: Redirects,
 }
 
 /// Ready to send, but for its signature.
@@ -79,7 +95,7 @@ impl Message {
             timeout_ms: row.get::<Option<i32>>("timeout_milliseconds").unwrap_or(DEFAULT_TIMEOUT).max(0)
                 as u64,
             key: row.get("idempotency_key"),
-            follow_redirects: !Options::of(row)?.no_redirects,
+            redirects: Options::of(row)?.redirects(),
         })
     }
 
@@ -107,7 +123,7 @@ impl Message {
         let request = Request {
             headers: self.headers,
             body: row.get("body"),
-            follow_redirects: self.follow_redirects,
+            redirects: self.redirects,
             ..Request::new(&self.method, url, Duration::from_millis(self.timeout_ms))
         };
         Ok(Outgoing { request, key: self.key, endpoint })
@@ -115,7 +131,8 @@ impl Message {
 }
 
 impl Outgoing {
-    pub fn seal(mut self, now: Time) -> Result<Request, Failure> {
+    pub fn seal(mut self, now: Time, after_drop: bool) -> Result<Request, Failure> {
+        self.request.after_drop = after_drop;
         self.request.identify(&self.key);
         if let Some((endpoint, secrets)) = &self.endpoint {
             endpoint.authorize(&mut self.request, secrets, &self.key, now).map_err(invalid)?;

@@ -9,6 +9,7 @@ mod claim;
 pub mod endpoints;
 mod expiry;
 mod flight;
+mod history;
 pub mod message;
 mod order;
 mod queue;
@@ -22,21 +23,21 @@ use std::collections::HashMap;
 use std::os::fd::{AsRawFd, RawFd};
 
 use outlast_engine::Failure;
-use outlast_http::{Client, TransferId};
+use outlast_http::{Client, Error, TransferId};
 use outlast_roster::{EARLIEST, MILLISECOND, NEVER, SECOND, SlotTicket, Time};
 
 pub use callback::Callback;
 use claim::{Backlog, ClaimedRequest};
 pub use expiry::expire;
 use flight::{EndedFlight, Flight, SendError};
-use queue::Access;
+use queue::{Access, RequestQueue};
 pub use settings::{define_settings, max_request_bytes};
 pub use steps::{abandon_step, enqueue_step};
 
 use crate::fault;
 use crate::pg::wal::{self, Lsn};
 use crate::pg::xact::Durability;
-use crate::pg::{guc, process, shmem};
+use crate::pg::{catalog, guc, process, shmem};
 use crate::store::{Epoch, Store};
 
 /// How soon to look again at something that is locked, or to ask again for leave to start requests.
@@ -97,6 +98,10 @@ impl Delivery {
     pub fn turn(&mut self, sender: Sender, news: News) -> Result<(), Failure> {
         DELIVERING.set(true);
         let now = process::now();
+        self.backlog.lost_sends_at.get_or_insert_with(|| {
+            let database = catalog::current_database();
+            shmem::roster(|roster| roster.lost_sends_at(database))
+        });
         self.hear(&news, now);
         self.collect();
         if self.failed_at.is_some_and(|at| (at..at + SECOND).contains(&now)) {
@@ -150,6 +155,9 @@ impl Delivery {
     }
 
     fn give_up(&mut self) {
+        if self.is_busy() {
+            note_lost_sends();
+        }
         for (transfer, flight) in self.flying.drain() {
             self.client.iter_mut().for_each(|client| client.abort(transfer));
             self.backlog.put_back(&flight);
@@ -173,7 +181,14 @@ impl Delivery {
 
     fn collect(&mut self) {
         for finished in self.client.iter_mut().flat_map(Client::drive) {
-            if let Some(flight) = self.flying.remove(&finished.id) {
+            let Some(flight) = self.flying.remove(&finished.id) else { continue };
+            // A `net` request's drop is recorded as an attempt. A step has one outcome only.
+            let is_first_of_step = flight.attempt_id.queue == RequestQueue::Steps && !flight.after_drop;
+            if is_first_of_step && matches!(finished.outcome, Err(Error::Dropped)) {
+                self.backlog.send_again(&flight);
+                // A rate limit may leave the second send to our successor.
+                note_lost_sends();
+            } else {
                 self.ended.push(flight.end(finished.outcome.map_err(SendError::Attempt), finished.elapsed));
                 self.settle_at = EARLIEST;
             }
@@ -265,7 +280,7 @@ impl Delivery {
         fault::point("http.send");
         let client = open(&mut self.client)?;
         for ClaimedRequest { flight, outgoing } in self.staged.drain(..) {
-            match outgoing.and_then(|outgoing| outgoing.seal(process::now())) {
+            match outgoing.and_then(|outgoing| outgoing.seal(process::now(), flight.after_drop)) {
                 Ok(request) => drop(self.flying.insert(client.start(request), flight)),
                 Err(failure) => {
                     self.ended.push(flight.end(Err(SendError::Rejected(failure)), Default::default()));
@@ -277,6 +292,11 @@ impl Delivery {
         fault::point("http.sent");
         Ok(())
     }
+}
+
+fn note_lost_sends() {
+    let (database, now) = (catalog::current_database(), process::now());
+    shmem::roster(|roster| roster.lose_sends(database, now));
 }
 
 fn open(client: &mut Option<Client>) -> Result<&mut Client, Failure> {

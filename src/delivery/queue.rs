@@ -110,8 +110,8 @@ impl RequestQueue {
             self,
             [
                 ", owner, body, octet_length(body) AS size, method::text, url, headers, timeout_milliseconds,
-                    idempotency_key, options, order_key",
-                ", owner, body, octet_length(body) AS size, head, NULL::text AS order_key"
+                    idempotency_key, options, order_key, attempts -> -1 -> 'dropped' IS NOT NULL AS after_drop",
+                ", owner, body, octet_length(body) AS size, head, NULL::text AS order_key, false AS after_drop"
             ],
             "WHERE (lane, due, id) >= ($1, $2, $3) AND lane <= $1 AND due IS NOT NULL AND stamp = $4
                 ORDER BY lane, due, id LIMIT $5"

@@ -1,12 +1,12 @@
 //! What becomes of a `net` request after an attempt: another attempt, or a response.
 
 use outlast_engine::Failure;
-use outlast_http::retry::MAX_ATTEMPTS;
 use outlast_http::{Response, text};
 use outlast_roster::{Time, Work};
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
 use super::flight::{Attempt, SendError, unreadable};
+use super::history::History;
 use super::message::Options;
 use super::settings;
 use crate::pg::datum::Array;
@@ -15,9 +15,6 @@ use crate::pg::{self, Jsonb, Timestamp, ToDatum, WorkError, guc, process};
 use crate::store::{Owner, Store};
 use crate::wakeups;
 
-/// How much of a failing body the history of attempts keeps.
-const EXCERPT_BYTES: usize = 512;
-
 /// A request's row, which this transaction has locked.
 pub struct QueuedRequest {
     pub id: i64,
@@ -25,7 +22,7 @@ pub struct QueuedRequest {
     owner: Owner,
     options: Options,
     attempts_made: u32,
-    history: Vec<Value>,
+    history: History,
 }
 
 /// Ways round a trigger or constraint that an admin has added, and that fails.
@@ -60,47 +57,39 @@ impl QueuedRequest {
             // If they can't be read, the attempt has failed with that error.
             options: Options::of(row).unwrap_or_default(),
             attempts_made: row.get::<i32>("attempts_made").max(0) as u32,
-            history: row
-                .get::<Option<Value>>("attempts")
-                .and_then(|list| list.as_array().cloned())
-                .unwrap_or_default(),
+            history: History::read(row),
         }
     }
 
     fn retry_at(&self, attempt: &Attempt) -> Option<Time> {
-        let policy = self.options.retry.as_ref()?;
+        let Some(retries) = &self.options.retry else {
+            // Servers close idle connections, and a request that meets one by chance must not be lost to that.
+            return (attempt.was_dropped() && self.attempts_made == 0).then_some(attempt.ended_at);
+        };
         let transient = match &attempt.outcome {
-            Ok(response) => policy.retries_status(response.status),
+            Ok(response) => retries.retries_status(response.status) || self.history.overlaps(attempt),
             Err(fault) => matches!(fault, SendError::Attempt(error) if error.is_transient()),
         };
         let jitter = || f64::from(u32::from_ne_bytes(process::random())) / f64::from(u32::MAX);
         let wait =
-            transient.then(|| policy.wait(self.attempts_made + 1, attempt.retry_after(), jitter()))??;
+            transient.then(|| retries.wait(self.attempts_made + 1, attempt.retry_after(), jitter()))??;
         Some(attempt.ended_at.saturating_add(wait))
     }
 
-    /// The history with `attempt` added, if the request keeps one. Times are microseconds since 1970.
+    fn keeps_history(&self, attempt: &Attempt) -> bool {
+        self.options.retry.is_some() || attempt.was_dropped() || !self.history.is_empty()
+    }
+
     fn history_with(&self, attempt: &Attempt, retry_at: Option<Time>) -> Result<Option<Value>, Failure> {
         let mut history = self.history.clone();
-        if self.options.retry.is_some() && !matches!(attempt.outcome, Err(SendError::Cancelled)) {
-            let failing =
-                attempt.outcome.as_ref().ok().filter(|response| retry_at.is_some() || response.status >= 400);
-            let excerpt =
-                failing.map(|response| response.body.start(EXCERPT_BYTES)).transpose().map_err(unreadable)?;
-            let content_type = failing.and_then(|response| response.header("Content-Type"));
-            history.push(json!({
-                "attempt": history.last().and_then(|last| last["attempt"].as_i64()).unwrap_or(0) + 1,
-                "started_at": attempt.started_at,
-                "ended_at": attempt.ended_at,
-                "status_code": attempt.status(),
-                "content": excerpt.as_ref().filter(|bytes| !bytes.is_empty()).map(|bytes| text::decode(content_type, bytes).text),
-                "timed_out": attempt.has_timed_out(),
-                "error_msg": attempt.error(),
-                "retry_at": retry_at,
-            }));
-            history.drain(..history.len().saturating_sub(MAX_ATTEMPTS as usize));
+        if self.keeps_history(attempt) && !matches!(attempt.outcome, Err(SendError::Cancelled)) {
+            history.add(attempt, retry_at)?;
         }
-        Ok((!history.is_empty()).then_some(Value::Array(history)))
+        Ok(history.into_column())
+    }
+
+    fn error_of(&self, attempt: &Attempt) -> Option<String> {
+        if self.keeps_history(attempt) { self.history.error_of(attempt) } else { attempt.error() }
     }
 }
 
@@ -109,7 +98,7 @@ impl StoredResponse {
         let mut reply = Self {
             id: pending.id,
             timed_out: attempt.has_timed_out(),
-            error_msg: attempt.error(),
+            error_msg: pending.error_of(attempt),
             attempts: pending.history_with(attempt, None)?,
             ..Self::default()
         };
@@ -148,7 +137,15 @@ pub fn cancel(store: &Store, pending: QueuedRequest) -> Result<(), Failure> {
     let now = process::now();
     write(
         store,
-        &[(pending, &Attempt { outcome: Err(SendError::Cancelled), started_at: now, ended_at: now })],
+        &[(
+            pending,
+            &Attempt {
+                outcome: Err(SendError::Cancelled),
+                started_at: now,
+                ended_at: now,
+                maybe_repeat: false,
+            },
+        )],
         Evasion::default(),
     )
     .map_err(Failure::from)
@@ -207,7 +204,8 @@ fn end(
         let sql = "UPDATE outlast.request_key SET kept_since = $3 WHERE owner_name = $1 AND key = $2 AND request_id = $4";
         store.execute(sql, &[&pending.owner.name, key, &Timestamp(now), &pending.id]);
     }
-    let wanted = attempt.has_failed() || !options.failures_only;
+    let has_failed = options.is_failure(attempt.status());
+    let wanted = has_failed || !options.failures_only;
     if !wanted && options.on_response.is_none() {
         return Ok(None);
     }
@@ -219,7 +217,7 @@ fn end(
     let retriable = |policy: &outlast_http::retry::RequestRetries| {
         attempt.status().is_some_and(|status| policy.retries_status(status))
     };
-    let dead = options.retry.as_ref().is_some_and(|policy| attempt.has_failed() || retriable(policy));
+    let dead = options.retry.as_ref().is_some_and(|policy| has_failed || retriable(policy));
     if dead && !matches!(attempt.outcome, Err(SendError::Cancelled)) {
         let sql = "INSERT INTO net.http_dead_letters (id, method, url, headers, body, timeout_milliseconds,
                    status_code, error_msg, failed_at,

@@ -1,10 +1,11 @@
 //! Workflows' requests. They have a queue of their own, so that emptying `net`'s strands no workflow.
 
 use outlast_engine::{
-    Event, Failure, HttpBody, HttpCall, Report, TaskId, Value, codec, http_value, sqlstate,
+    Event, Failure, HttpBody, HttpCall, Report, TaskId, Value, codec, http_value, is_textual, sqlstate,
 };
-use outlast_http::{Error, multipart, url};
+use outlast_http::{Error, Redirects, Response, find_header, multipart, text, url};
 use outlast_roster::{MILLISECOND, Work};
+use serde::de::IgnoredAny;
 
 use super::flight::{Attempt, SendError, unreadable};
 use super::message::{self, Message, invalid};
@@ -39,7 +40,12 @@ pub fn enqueue_step(
     let encoded;
     let body = match &call.body {
         HttpBody::None => None,
-        HttpBody::Bytes(bytes) => Some(bytes),
+        HttpBody::Bytes(bytes) => {
+            if find_header(&headers, "Content-Type").is_none() && is_json_document(bytes) {
+                headers.push(("Content-Type".to_owned(), "application/json".to_owned()));
+            }
+            Some(bytes)
+        }
         HttpBody::Multipart(parts) => {
             encoded = multipart::encode(&parts.iter().map(part).collect::<Vec<_>>()).map_err(invalid)?;
             headers.retain(|(name, _)| !name.eq_ignore_ascii_case("Content-Type"));
@@ -61,7 +67,7 @@ pub fn enqueue_step(
         headers,
         timeout_ms: u64::from(call.timeout_seconds) * 1000,
         key: call.idempotency_key.clone(),
-        follow_redirects: false,
+        redirects: Redirects::None,
     };
     let now = process::now();
     store.table(c"request").insert(&[
@@ -78,6 +84,12 @@ pub fn enqueue_step(
     ]);
     wakeups::work(Work::Http(now));
     Ok(())
+}
+
+/// An object or an array. A bare number or word is as likely to be plain text.
+fn is_json_document(body: &[u8]) -> bool {
+    matches!(body.trim_ascii_start().first(), Some(b'{' | b'['))
+        && serde_json::from_slice::<IgnoredAny>(body).is_ok()
 }
 
 fn part(part: &outlast_engine::Part) -> multipart::FormPart<'_> {
@@ -104,11 +116,11 @@ pub fn abandon_step(store: &Store, instance: i64, task: TaskId) {
 /// Posts each outcome to its instance, in the transaction that deletes the request.
 pub fn record(store: &Store, finished: &[(RequestingStep, &Attempt)]) {
     for (step, attempt) in finished {
-        let sent = match &attempt.outcome {
-            Ok(_) => true,
-            Err(fault) => matches!(fault, SendError::Attempt(error) if error.maybe_sent()),
+        let report = Report {
+            started_at: Some(attempt.started_at),
+            not_sent: !attempt.maybe_sent(),
+            ..Report::default()
         };
-        let report = Report { started_at: Some(attempt.started_at), not_sent: !sent, ..Report::default() };
         inbox::post(
             store,
             step.instance,
@@ -129,26 +141,35 @@ fn result(attempt: &Attempt) -> Result<Value, Failure> {
         SendError::Rejected(failure) => failure.clone(),
         SendError::Cancelled => Failure::new(sqlstate::QUERY_CANCELED, "the request was cancelled"),
     })?;
-    if response.body.len() > settings::max_result_bytes() {
+    reply_value(response, ((attempt.ended_at - attempt.started_at) / MILLISECOND) as u64)
+}
+
+fn reply_value(response: &Response, milliseconds: u64) -> Result<Value, Failure> {
+    check_reply_size(response.body.len())?;
+    let bytes = response.body.bytes().map_err(unreadable)?;
+    // Servers put a charset on PDFs and images too, which must stay as they came.
+    let content_type = response.header("Content-Type").filter(|content_type| is_textual(content_type));
+    let transcoded = content_type.and_then(|content_type| text::transcode(content_type, &bytes));
+    let body = transcoded.as_deref().map_or(&*bytes, str::as_bytes);
+    check_reply_size(body.len())?;
+    Ok(http_value(response.status, &response.headers, body, milliseconds))
+}
+
+fn check_reply_size(bytes: usize) -> Result<(), Failure> {
+    if bytes > settings::max_result_bytes() {
         return Err(Failure::new(
             sqlstate::PROGRAM_LIMIT_EXCEEDED,
             "the response is larger than outlast.max_result_size",
         ));
     }
-    let milliseconds = ((attempt.ended_at - attempt.started_at) / MILLISECOND) as u64;
-    Ok(http_value(
-        response.status,
-        &response.headers,
-        &response.body.bytes().map_err(unreadable)?,
-        milliseconds,
-    ))
+    Ok(())
 }
 
 fn failure(error: &Error) -> Failure {
     match error {
         Error::Invalid(error) => invalid(error.clone()),
         Error::Refused(_) => Failure::new(sqlstate::INSUFFICIENT_PRIVILEGE, error.to_string()),
-        Error::Transport { .. } => {
+        Error::Transport { .. } | Error::Dropped => {
             Failure::new(sqlstate::CONNECTION_FAILURE, format!("HTTP connection failed: {error}"))
         }
         Error::Timeout { limit, phases, .. } => {

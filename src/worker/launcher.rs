@@ -34,8 +34,9 @@ pub fn main() -> Result<(), Failure> {
     fault::point("launcher.start");
     bgworker::connect(Login::Cluster);
     let me = process::me();
+    let started = process::now();
     shmem::roster(|roster| {
-        roster.launcher = Some(me);
+        (roster.launcher, roster.launched_at) = (Some(me), started);
         roster.overflowed = true;
     });
     bgworker::at_exit(|| shmem::roster(|roster| roster.launcher = None));

@@ -2,4 +2,5 @@
 
 pub mod chaos;
 pub mod faults;
+pub mod preload;
 pub mod workload;

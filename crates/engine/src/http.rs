@@ -92,7 +92,7 @@ pub(crate) fn media_type(content_type: &str) -> String {
     content_type.split(';').next().unwrap_or_default().trim().to_ascii_lowercase()
 }
 
-fn is_textual(content_type: &str) -> bool {
+pub fn is_textual(content_type: &str) -> bool {
     const APPLICATIONS: [&str; 8] =
         ["json", "xml", "yaml", "x-yaml", "javascript", "ecmascript", "graphql", "x-www-form-urlencoded"];
     let media = media_type(content_type);

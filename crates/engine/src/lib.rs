@@ -14,7 +14,7 @@ pub mod template;
 mod value;
 
 pub use failure::{Failure, HttpFailure};
-pub use http::{HttpBody, HttpCall, Part, http_value};
+pub use http::{HttpBody, HttpCall, Part, http_value, is_textual};
 pub use machine::{
     Command, Context, Ending, Event, Machine, Record, RecordOutcome, Report, State, StatementError, Storage,
     TaskId, TaskKind, view,

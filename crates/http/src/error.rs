@@ -33,6 +33,9 @@ pub enum Error {
     /// `message` is libcurl's generic text, which names no host, path or secret.
     #[error("{message}")]
     Transport { message: String, sent: bool },
+    /// Either the server read the request and failed, or it closed an idle connection just as the request left.
+    #[error("the server dropped the request without answering")]
+    Dropped,
     #[error("Timeout of {} ms reached. {phases}", limit.as_millis())]
     Timeout { limit: Duration, phases: Phases, sent: bool },
     #[error("{what} is larger than the limit of {limit} bytes")]
@@ -46,13 +49,13 @@ impl Error {
             Self::Invalid(_) => false,
             Self::Refused(refusal) => refusal.after_redirect,
             Self::Transport { sent, .. } | Self::Timeout { sent, .. } => *sent,
-            Self::ResponseTooLarge { .. } => true,
+            Self::Dropped | Self::ResponseTooLarge { .. } => true,
         }
     }
 
     /// Whether the same request might fare better later.
     pub fn is_transient(&self) -> bool {
-        matches!(self, Self::Transport { .. } | Self::Timeout { .. })
+        matches!(self, Self::Transport { .. } | Self::Dropped | Self::Timeout { .. })
     }
 
     pub(crate) fn curl(error: &curl::Error, sent: bool) -> Self {

@@ -97,6 +97,10 @@ impl HostQueues {
             && self.hosts.values().filter(|host| host.has_work()).count() >= MAX_HOSTS
     }
 
+    pub fn has_work(&self) -> bool {
+        self.hosts.values().any(HostQueue::has_work)
+    }
+
     fn host(&mut self, key: &str) -> &mut HostQueue {
         if !self.hosts.contains_key(key) {
             self.hosts.insert(key.into(), HostQueue::default());

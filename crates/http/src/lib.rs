@@ -23,7 +23,7 @@ pub use client::{Client, ClientConfig, FinishedTransfer, TransferId};
 pub use error::{Error, Invalid, Phases};
 pub use outlast_retry::Micros;
 pub use request::{
-    Credentials, Headers, MAX_HEADER_BYTES, Request, check_headers, check_method, find_header,
+    Credentials, Headers, MAX_HEADER_BYTES, Redirects, Request, check_headers, check_method, find_header,
 };
 pub use response::Response;
 pub use sys::raise_descriptor_limit;

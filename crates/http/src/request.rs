@@ -18,8 +18,31 @@ pub struct Request {
     pub body: Option<Vec<u8>>,
     /// For the whole attempt, from the lookup to the last byte of the last redirect.
     pub timeout: Duration,
-    pub follow_redirects: bool,
+    pub redirects: Redirects,
+    /// The last attempt ended in [`Error::Dropped`](crate::Error::Dropped). This one gets a new connection, and
+    /// speaks HTTP/1.1, since a server that demands that drops a request in the same way.
+    pub after_drop: bool,
     pub credentials: Credentials,
+}
+
+/// Which redirects to follow. Any other is the response.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Redirects {
+    #[default]
+    None,
+    /// Those after which the method and the body still arrive.
+    KeepingBody,
+    All,
+}
+
+impl Redirects {
+    pub(crate) fn follows(self, status: u16) -> bool {
+        match status {
+            301..=303 => self == Self::All,
+            307 | 308 => self != Self::None,
+            _ => false,
+        }
+    }
 }
 
 /// What is shown only to the origin of the request's own URL. Certificates and keys are PEM.
@@ -38,18 +61,21 @@ impl Request {
             headers: Vec::new(),
             body: None,
             timeout,
-            follow_redirects: true,
+            redirects: Redirects::All,
+            after_drop: false,
             credentials: Credentials::default(),
         }
     }
 
     /// Adds an `Idempotency-Key`, unless the method needs none or the caller gave one.
     pub fn identify(&mut self, key: &str) {
-        if !matches!(self.method.as_str(), "GET" | "HEAD")
-            && find_header(&self.headers, "Idempotency-Key").is_none()
-        {
+        if !self.only_reads() && find_header(&self.headers, "Idempotency-Key").is_none() {
             self.headers.push(("Idempotency-Key".to_owned(), key.to_owned()));
         }
+    }
+
+    pub(crate) fn only_reads(&self) -> bool {
+        matches!(self.method.as_str(), "GET" | "HEAD")
     }
 
     pub(crate) fn check(&self) -> Result<(), Invalid> {

@@ -13,6 +13,8 @@ use socket2::{Domain, Socket, Type};
 
 const CURLOPT_RESOLVER_START_FUNCTION: CURLoption = curl_sys::CURLOPTTYPE_FUNCTIONPOINT + 272;
 const CURLOPT_RESOLVER_START_DATA: CURLoption = curl_sys::CURLOPTTYPE_OBJECTPOINT + 273;
+const CURLOPT_PREREQFUNCTION: CURLoption = curl_sys::CURLOPTTYPE_FUNCTIONPOINT + 312;
+const CURLOPT_PREREQDATA: CURLoption = curl_sys::CURLOPTTYPE_OBJECTPOINT + 313;
 const CURLOPT_QUICK_EXIT: CURLoption = curl_sys::CURLOPTTYPE_LONG + 322;
 const CURLU_DEFAULT_PORT: c_uint = 1;
 const CURLU_PUNYCODE: c_uint = 1 << 12;
@@ -83,12 +85,15 @@ fn url_result(code: c_int) -> Result<(), String> {
 pub trait Dialer {
     fn may_look_up(&mut self) -> bool;
     fn may_dial(&mut self, address: IpAddr) -> bool;
+    /// Asked when the connection is ready, each time that libcurl is about to send the request.
+    fn may_send(&mut self) -> bool;
 }
 
 /// Routes every socket of this handle through its `Dialer`, until the handle is reset.
 pub fn guard_sockets<D: Dialer>(easy: &mut Easy2<D>) -> Result<(), curl::Error> {
     let open: extern "C" fn(_, _, _) -> _ = open_socket::<D>;
     let lookup: extern "C" fn(_, _, _) -> _ = lookup_started::<D>;
+    let send: extern "C" fn(_, _, _, _, _) -> _ = about_to_send::<D>;
     let dialer: *mut D = easy.get_mut();
     // SAFETY: each option gets the type that libcurl documents. The dialer is boxed inside `easy`, so it
     // stays put for as long as the handle, and libcurl calls back only while no reference to it is live.
@@ -100,6 +105,8 @@ pub fn guard_sockets<D: Dialer>(easy: &mut Easy2<D>) -> Result<(), curl::Error> 
             curl_easy_setopt(easy.raw(), curl_sys::CURLOPT_OPENSOCKETDATA, dialer),
             curl_easy_setopt(easy.raw(), CURLOPT_RESOLVER_START_FUNCTION, lookup),
             curl_easy_setopt(easy.raw(), CURLOPT_RESOLVER_START_DATA, dialer),
+            curl_easy_setopt(easy.raw(), CURLOPT_PREREQFUNCTION, send),
+            curl_easy_setopt(easy.raw(), CURLOPT_PREREQDATA, dialer),
         ]
     };
     codes
@@ -111,6 +118,17 @@ pub fn guard_sockets<D: Dialer>(easy: &mut Easy2<D>) -> Result<(), curl::Error> 
 extern "C" fn lookup_started<D: Dialer>(_: *mut c_void, _: *mut c_void, dialer: *mut D) -> c_int {
     // SAFETY: see `guard_sockets`.
     c_int::from(!unsafe { (*dialer).may_look_up() })
+}
+
+extern "C" fn about_to_send<D: Dialer>(
+    dialer: *mut D,
+    _: *mut c_char,
+    _: *mut c_char,
+    _: c_int,
+    _: c_int,
+) -> c_int {
+    // SAFETY: see `guard_sockets`.
+    c_int::from(!unsafe { (*dialer).may_send() })
 }
 
 extern "C" fn open_socket<D: Dialer>(

@@ -27,6 +27,12 @@ pub fn decode<'a>(content_type: Option<&str>, bytes: &'a [u8]) -> Decoded<'a> {
     Decoded { text, lossy }
 }
 
+/// The body in UTF-8, if it declares another charset and is text in that one.
+pub fn transcode<'a>(content_type: &str, bytes: &'a [u8]) -> Option<Cow<'a, str>> {
+    let (text, ..) = charset(content_type).filter(|encoding| *encoding != UTF_8)?.decode(bytes);
+    (!text.contains('\0')).then_some(text)
+}
+
 fn charset(content_type: &str) -> Option<&'static Encoding> {
     let mut parameters = content_type.split(';').skip(1).filter_map(|parameter| parameter.split_once('='));
     let (_, label) = parameters.find(|(name, _)| name.trim().eq_ignore_ascii_case("charset"))?;

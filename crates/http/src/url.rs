@@ -36,10 +36,18 @@ impl Url {
             return Err(UNSUPPORTED.into());
         }
         let url = ParsedUrl::new(text)?;
+        let host = url.get(UrlPart::Host)?;
+        // An older libcurl dials the name's ASCII form but can't tell it to us, so the egress policy would
+        // check another name than the one dialled.
+        if !host.is_ascii() {
+            return Err(
+                "An international host name needs libcurl 7.88 or later; write it in its xn-- form".into()
+            );
+        }
         Ok(Self {
             text: url.get(UrlPart::Whole)?,
             secure: url.get(UrlPart::Scheme)? == "https",
-            host: url.get(UrlPart::Host)?.trim_matches(['[', ']']).trim_end_matches('.').to_lowercase(),
+            host: host.trim_matches(['[', ']']).trim_end_matches('.').to_lowercase(),
             port: url.get(UrlPart::Port)?.parse().map_err(|_| "Bad port number")?,
             path: url.get(UrlPart::Path)?,
         })

@@ -33,6 +33,8 @@ plain_struct! {
     #[derive(Default)]
     pub struct Roster {
         pub launcher: Option<Process>,
+        /// When the launcher started: after any start, crash or promotion.
+        pub launched_at: Time,
         /// `outlast.enabled` is off for the cluster.
         pub disabled: bool,
         /// When the server last came up from a crash.

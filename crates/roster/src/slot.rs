@@ -159,6 +159,9 @@ impl Roster {
             Job::Dispatcher(_) => {
                 let _ = self.announce(home, Work::Survey(EARLIEST));
                 self.lose_requests(home);
+                if slot.sending_since.is_some() {
+                    self.lose_sends(home, now);
+                }
             }
             Job::Executor(key) => {
                 if slot.visit.is_some() {
@@ -178,6 +181,17 @@ impl Roster {
         }
         self.block(slot.job, Reason::Failing, now);
         WorkerExit::Died
+    }
+
+    pub fn lose_sends(&mut self, database: Oid, now: Time) {
+        if let Some(entry) = self.database_mut(database) {
+            entry.lost_sends_at = now;
+        }
+    }
+
+    /// An HTTP request that was due before this may have been sent with no record of it.
+    pub fn lost_sends_at(&self, database: Oid) -> Time {
+        self.launched_at.max(self.database(database).map_or(EARLIEST, |entry| entry.lost_sends_at))
     }
 }
 

@@ -71,6 +71,8 @@ plain_struct! {
         /// When its dispatcher was last refused leave to wait for responses.
         pub wanted_to_send_at: Time,
         pub sent_at: Time,
+        /// When a dispatcher last left requests in their queue that it may have sent.
+        pub lost_sends_at: Time,
     }
 
     /// Why no worker is started for now.

@@ -41,31 +41,45 @@ pub struct Extras {
 
 struct Arguments<'a> {
     call: &'a Call,
-    first: usize,
+    /// The place of that argument, from which the others are found.
+    order_key: usize,
 }
 
 impl Extras {
-    /// NULL means the default, for every option.
-    pub fn read(call: &Call, first: usize, store: &Store, owner: &Owner) -> Result<Self, Failure> {
-        let given = Arguments { call, first };
+    /// `first` is the place of `follow_redirects`, the first option. NULL means the default, for every option.
+    pub fn of_request(call: &Call, first: usize, store: &Store, owner: &Owner) -> Result<Self, Failure> {
+        let given = Arguments { call, order_key: first + Argument::OrderKey as usize };
         let not_before = given.get(Argument::NotBefore).map_or(0, |time: Timestamp| time.0);
         if not_before == Time::MAX {
             return Err(bad_argument("not_before must be a time that will come"));
         }
+        let mut extras = Self { not_before, ..Self::shared(&given, store, owner)? };
+        extras.options.no_redirects = given.get(Argument::FollowRedirects) == Some(false);
+        extras.options.dedup_key = given.key(Argument::DedupKey, "dedup_key")?;
+        Ok(extras)
+    }
+
+    /// A webhook has the options from `order_key` on, and `first` is the place of that one.
+    pub fn of_webhook(call: &Call, first: usize, store: &Store, owner: &Owner) -> Result<Self, Failure> {
+        let mut extras = Self::shared(&Arguments { call, order_key: first }, store, owner)?;
+        extras.options.webhook = true;
+        Ok(extras)
+    }
+
+    fn shared(given: &Arguments, store: &Store, owner: &Owner) -> Result<Self, Failure> {
         let order_key = given.key(Argument::OrderKey, "order_key")?;
         let options = Options {
-            no_redirects: given.get(Argument::FollowRedirects) == Some(false),
             failures_only: given.get(Argument::StoreFailuresOnly) == Some(true),
             retry: given.retry()?,
-            dedup_key: given.key(Argument::DedupKey, "dedup_key")?,
             on_response: given
                 .get(Argument::OnResponse)
                 .map(|function| Callback::new(store, function, owner))
                 .transpose()?,
+            ..Options::default()
         };
         let order_key =
             order_key.map(|key| format!("{} {key}", scope(store, owner, given.get(Argument::OrderScope))));
-        Ok(Self { not_before, order_key, options })
+        Ok(Self { not_before: 0, order_key, options })
     }
 }
 
@@ -80,7 +94,7 @@ fn scope(store: &Store, owner: &Owner, table: Option<Oid>) -> String {
 
 impl Arguments<'_> {
     fn get<T: crate::pg::datum::FromCell>(&self, argument: Argument) -> Option<T> {
-        self.call.optional(self.first + argument as usize)
+        self.call.optional(self.order_key + argument as usize - Argument::OrderKey as usize)
     }
 
     fn key(&self, argument: Argument, name: &str) -> Result<Option<String>, Failure> {

@@ -14,7 +14,7 @@ use crate::pg::{Call, Jsonb, Reply, Timestamp, catalog, process, xact};
 use crate::store::{Owner, Store};
 use crate::wakeups;
 
-crate::export!(net_http_get, net_http_post, net_http_delete, net_http_request);
+crate::export!(net_http_get, net_http_post, net_http_delete, net_http_request, net_webhook_request);
 
 const JSON: &str = "application/json";
 
@@ -51,7 +51,7 @@ fn json_body(call: &Call, index: usize) -> Option<Vec<u8>> {
 }
 
 fn net_http_get(call: &Call) -> Result<Reply, Failure> {
-    submit(call, Draft::new(call, "GET", [0, 1, 2, 3]), None)
+    submit(call, Draft::new(call, "GET", [0, 1, 2, 3]), no_extras)
 }
 
 fn net_http_post(call: &Call) -> Result<Reply, Failure> {
@@ -63,7 +63,7 @@ fn net_http_post(call: &Call) -> Result<Reply, Failure> {
             only_json: true,
             ..Draft::new(call, "POST", [0, 2, 3, 4])
         },
-        None,
+        no_extras,
     )
 }
 
@@ -72,7 +72,7 @@ fn net_http_delete(call: &Call) -> Result<Reply, Failure> {
     submit(
         call,
         Draft { content_type: body.as_ref().map(|_| JSON), body, ..Draft::new(call, "DELETE", [0, 1, 2, 3]) },
-        None,
+        no_extras,
     )
 }
 
@@ -90,7 +90,34 @@ fn net_http_request(call: &Call) -> Result<Reply, Failure> {
     }
     let method: String = call.required(0, "method");
     check_method(&method).map_err(invalid)?;
-    submit(call, Draft { body, content_type, ..Draft::new(call, &method, [1, 2, 3, 8]) }, Some(9))
+    submit(call, Draft { body, content_type, ..Draft::new(call, &method, [1, 2, 3, 8]) }, |store, owner| {
+        Extras::of_request(call, 9, store, owner)
+    })
+}
+
+fn net_webhook_request(call: &Call) -> Result<Reply, Failure> {
+    // Roles were granted `net.http_request` before this function existed, so that grant is the one that counts.
+    if !catalog::may_execute(catalog::current_user(), "net", c"http_request") {
+        return Err(Failure::new(
+            sqlstate::INSUFFICIENT_PRIVILEGE,
+            "permission denied for function http_request",
+        ));
+    }
+    let draft = Draft {
+        method: "POST".to_owned(),
+        url: call.optional(0),
+        params: None,
+        headers: call.optional(1),
+        body: json_body(call, 2),
+        content_type: Some(JSON),
+        only_json: false,
+        timeout: call.optional(3),
+    };
+    submit(call, draft, |store, owner| Extras::of_webhook(call, 4, store, owner))
+}
+
+fn no_extras(_: &Store, _: &Owner) -> Result<Extras, Failure> {
+    Ok(Extras::default())
 }
 
 fn form(fields: &Jsonb) -> Result<Vec<u8>, Failure> {
@@ -130,8 +157,11 @@ fn headers(draft: &Draft) -> Result<Option<Jsonb>, Failure> {
         .or_else(|| draft.headers.clone()))
 }
 
-/// `extras` is the place of the first of `net.http_request`'s options.
-fn submit(call: &Call, draft: Draft, extras: Option<usize>) -> Result<Reply, Failure> {
+fn submit(
+    call: &Call,
+    draft: Draft,
+    extras: impl FnOnce(&Store, &Owner) -> Result<Extras, Failure>,
+) -> Result<Reply, Failure> {
     let store = Store::open()?;
     xact::require_writable(c"an HTTP request");
     let owner = Owner::current()?;
@@ -153,8 +183,7 @@ fn submit(call: &Call, draft: Draft, extras: Option<usize>) -> Result<Reply, Fai
         .filter(|timeout| *timeout > 0)
         .ok_or(Invalid::Timeout)
         .map_err(invalid)?;
-    let extras =
-        extras.map(|first| Extras::read(call, first, &store, &owner)).transpose()?.unwrap_or_default();
+    let extras = extras(&store, &owner)?;
 
     let queue = table(c"http_request_queue")?;
     let id = catalog::next_value(queue.schema, c"http_request_queue_id_seq");

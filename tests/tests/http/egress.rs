@@ -69,3 +69,22 @@ fn a_reload_reads_the_file_of_authorities_afresh() {
     cluster.reload_with("outlast.max_pending_signals", 77);
     assert_eq!([&before, &after].map(|server| fetch(&db, &server.url("/"), "content")), ["NULL", "ok"]);
 }
+
+/// Before 7.88, libcurl ignores the flag that asks for a host's ASCII form.
+const WITHOUT_PUNYCODE: &str = r#"
+    #define _GNU_SOURCE
+    #include <dlfcn.h>
+    int curl_url_get(void *url, int part, char **text, unsigned flags) {
+        return ((typeof(&curl_url_get)) dlsym(RTLD_NEXT, "curl_url_get"))(url, part, text, flags & ~(1 << 12));
+    }
+"#;
+
+#[test]
+fn an_international_host_is_refused_where_libcurl_cannot_tell_its_ascii_form() {
+    let library = outlast_tests::preload::Library::build(WITHOUT_PUNYCODE);
+    let (_cluster, db) = crate::start_with(library.preload(crate::builder()));
+    // Neither is ever committed, and so neither is sent.
+    db.execute("BEGIN; SELECT net.http_get('http://xn--bcher-kva.localhost/')");
+    let error = db.error("SELECT net.http_get('http://bücher.localhost/')");
+    assert!(error.code == "22023" && error.message.contains("needs libcurl 7.88"), "{error}");
+}

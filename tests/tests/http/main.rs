@@ -2,6 +2,7 @@
 
 mod access;
 mod compat;
+mod drops;
 mod egress;
 mod endpoints;
 mod flow;

@@ -11,7 +11,7 @@ use crate::{drain, start};
 struct Nginx(Child);
 
 impl Nginx {
-    fn start(cluster: &Cluster, authority: &Authority) -> (Self, u16) {
+    fn start(cluster: &Cluster, authority: &Authority, keepalive_requests: u32) -> (Self, u16) {
         let identity = authority.issue("localhost");
         let pem = cluster.write_file("server.pem", identity.certificate_pem() + &identity.key_pem());
         let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
@@ -20,7 +20,7 @@ impl Nginx {
             .map(|kind| format!("{kind}_temp_path {scratch}-{kind};"));
         let config = format!(
             "daemon off; master_process off; pid {scratch}.pid; error_log stderr error; events {{}}
-             http {{ access_log off; {} gzip on; gzip_min_length 1; gzip_types *;
+             http {{ access_log off; {} gzip on; gzip_min_length 1; gzip_types *; keepalive_requests {keepalive_requests};
                  server {{ listen 127.0.0.1:{port} ssl http2; ssl_certificate {pem}; ssl_certificate_key {pem};
                      return 200 '$server_protocol $connection'; }} }}",
             temporary.join(" ")
@@ -45,10 +45,24 @@ impl Drop for Nginx {
 fn a_burst_shares_one_http2_connection_and_is_decompressed() {
     let (cluster, db) = start();
     let authority = Authority::new();
-    let (_nginx, port) = Nginx::start(&cluster, &authority);
+    let (_nginx, port) = Nginx::start(&cluster, &authority, 1000);
     cluster.reload_with("outlast.http_ca_file", cluster.write_file("ca.pem", authority.pem()).display());
     db.execute(format!("SELECT net.http_get('https://127.0.0.1:{port}/', timeout_milliseconds => 60000) FROM generate_series(1, 100)"));
     drain(&db);
     let summary = "SELECT split_part(content, ' ', 1), headers ->> 'content-encoding', count(*) FROM net._http_response GROUP BY content, 2";
     assert_eq!(db.lines(summary), ["HTTP/2.0|gzip|100"]);
+}
+
+#[test]
+fn requests_that_a_closing_http2_connection_refuses_still_arrive() {
+    let (cluster, db) = start();
+    let authority = Authority::new();
+    let (_nginx, port) = Nginx::start(&cluster, &authority, 30);
+    cluster.reload_with("outlast.http_ca_file", cluster.write_file("ca.pem", authority.pem()).display());
+    db.execute(format!("SELECT net.http_get('https://127.0.0.1:{port}/', timeout_milliseconds => 60000) FROM generate_series(1, 500)"));
+    drain(&db);
+    assert_eq!(
+        db.lines("SELECT status_code, error_msg, count(*) FROM net._http_response GROUP BY 1, 2"),
+        ["200|NULL|500"]
+    );
 }

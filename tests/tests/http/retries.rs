@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use outlast_testkit::http::{Reply, Server};
 
-use crate::{drain, request, response, sender, server, start};
+use crate::{DISPATCHER, drain, request, response, sender, server, start};
 
 fn keys(server: &Server) -> HashSet<String> {
     server.requests().iter().map(|request| request.header("idempotency-key").unwrap().to_owned()).collect()
@@ -115,4 +115,51 @@ fn the_callers_key_wins_and_ours_never_repeat_across_installations() {
         "id",
     );
     assert!(keys(&server).len() == 3 && keys(&server).contains("mine"));
+}
+
+#[test]
+fn a_409_after_an_unknown_outcome_is_retried_and_the_outcome_stays_unknown() {
+    let (_cluster, db) = start();
+    let server = Server::start(|request| match (request.path(), request.repeat) {
+        ("/slow" | "/slower", 0) => Reply::never(),
+        ("/gateway", 0) => Reply::status(504),
+        ("/busy", 0) | ("/slower", 1) => Reply::status(429),
+        ("/slow" | "/gateway", 2) => Reply::status(200),
+        _ => Reply::status(409),
+    });
+    for (path, ending) in [
+        ("/slow", "3|200|NULL"),
+        ("/gateway", "3|200|NULL"),
+        ("/slower", "4|409|outcome unknown"),
+        ("/busy", "2|409|NULL"),
+        ("/conflict", "1|409|NULL"),
+    ] {
+        let id = db.int(format!(
+            "SELECT net.http_request('POST', '{}', timeout_milliseconds => 2000, max_attempts => 4, retry_delay => '0')",
+            server.url(path)
+        ));
+        let columns = "jsonb_array_length(attempts), status_code, split_part(error_msg, ':', 1)";
+        assert_eq!(response(&db, id, columns), ending, "{path}");
+    }
+    let unknown = "SELECT right(url, 7) FROM net.http_dead_letters WHERE error_msg LIKE 'outcome unknown%'";
+    assert_eq!(db.lines(unknown), ["/slower"]);
+}
+
+#[test]
+fn a_409_for_the_repeat_of_an_interrupted_attempt_is_retried() {
+    let (cluster, _) = start();
+    let server = Server::start(|request| match request.repeat % 3 {
+        0 => Reply::never(),
+        1 => Reply::status(409),
+        _ => Reply::status(200),
+    });
+    let terminate = || cluster.connect().execute(format!("SELECT pg_terminate_backend(pid) {DISPATCHER}"));
+    let interruptions: [&dyn Fn(); 3] = [&|| cluster.kill_and_restart(), &|| cluster.restart(), &terminate];
+    for (round, interrupt) in interruptions.into_iter().enumerate() {
+        let id =
+            request(&cluster.connect(), "POST", &server.url("/"), "max_attempts => 2, retry_delay => '0'");
+        server.wait_for(3 * round + 1);
+        interrupt();
+        assert_eq!(response(&cluster.connect(), id, "status_code"), "200", "round {round}");
+    }
 }

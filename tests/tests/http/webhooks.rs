@@ -115,3 +115,33 @@ fn a_webhooks_callback_is_named_with_its_schema() {
     db.execute("INSERT INTO t VALUES (1)");
     db.wait_for("TABLE seen", "200");
 }
+
+#[test]
+fn a_redirect_that_would_lose_a_webhooks_body_is_a_failure() {
+    let (cluster, db) = start();
+    let server = Server::start(|request| match request.path()[1..].parse() {
+        Ok(status) => Reply::redirect(status, "/end"),
+        Err(_) => Reply::text("ok"),
+    });
+    let app = sender(&cluster, "app");
+    db.execute("CREATE TABLE t (id int); GRANT INSERT ON t TO PUBLIC");
+    for status in [301, 302, 303, 307, 308] {
+        db.execute(format!(
+            r#"CREATE OR REPLACE TRIGGER hook AFTER INSERT ON t FOR EACH ROW
+               EXECUTE FUNCTION net.webhook('{}', '{{"max_attempts": 2, "store_failures_only": true}}')"#,
+            server.url(&format!("/{status}"))
+        ));
+        app.execute(format!("INSERT INTO t VALUES ({status})"));
+        drain(&db);
+    }
+    for table in ["net._http_response", "net.http_dead_letters"] {
+        assert_eq!(db.lines(format!("SELECT status_code FROM {table} ORDER BY 1")), ["301", "302", "303"]);
+    }
+    let arrived = server.requests().into_iter().filter(|request| request.path() == "/end");
+    assert_eq!(arrived.map(|request| request.json()["record"]["id"].clone()).collect::<Vec<_>>(), [307, 308]);
+
+    let id = app.int(format!("SELECT net.http_post('{}')", server.url("/302")));
+    assert_eq!(crate::response(&app, id, "content"), "ok");
+    db.execute("SELECT net.revoke_usage('app')");
+    assert_eq!(app.error("INSERT INTO t VALUES (1)").code, "42501");
+}

@@ -89,3 +89,40 @@ fn the_right_to_send_is_checked_when_the_step_is_reached() {
     assert!(failure(&billing, &graph).contains("does not have EXECUTE privilege"));
     assert_eq!(server.request_count(), 1);
 }
+
+#[test]
+fn a_step_decodes_a_charset_as_net_does_and_leaves_binary_types_alone() {
+    let (_cluster, db) = start();
+    let cases: [(&str, &[u8], &str, &str); 4] = [
+        ("text/plain; charset=iso-8859-1", b"caf\xe9", "café", "text"),
+        ("application/json; charset=\"Shift_JIS\"", b"\"\x93\xfa\"", "\"日\"", "text"),
+        ("text/xml; charset=utf-16", b"\xfe\xff\0h\0\xe9", "hé", "text"),
+        ("application/pdf; charset=iso-8859-1", b"\xe9", "6Q==", "base64"),
+    ];
+    for (content_type, bytes, body, encoding) in cases {
+        let server =
+            Server::start(move |_| Reply::status(200).header("Content-Type", content_type).body(bytes));
+        let result = db.run(format!("df.http('{}', 'GET')", server.url("/")));
+        assert_eq!([&result["body"], &result["encoding"]], [body, encoding]);
+        assert!(encoding == "base64" || crate::fetch(&db, &server.url("/"), "content") == body);
+    }
+}
+
+#[test]
+fn a_steps_json_body_is_sent_as_json_unless_it_names_its_type() {
+    let (_cluster, db) = start();
+    let server = Server::ok();
+    for (body, headers, content_type) in [
+        (r#" {"n": $r.n}"#, "{}", Some("application/json")),
+        ("$r.list", "{}", Some("application/json")),
+        ("{}", r#"{"content-type": "text/plain"}"#, Some("text/plain")),
+        ("[INFO] started", "{}", None),
+        ("7", "{}", None),
+    ] {
+        db.run(format!(
+            "($$SELECT 1 AS n, '[1]'::jsonb AS list$$ |=> 'r') ~> df.http('{}', 'POST', '{body}', '{headers}')",
+            server.url("/")
+        ));
+        assert_eq!(last(&server).header("content-type"), content_type, "{body}");
+    }
+}

@@ -1,35 +1,17 @@
 //! A disk with no room for tables. Its WAL has room, since PostgreSQL itself stops when that is full.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
-use std::process::Command;
 
-use outlast_testkit::{files, process, wait_until};
+use outlast_testkit::wait_until;
+use outlast_tests::preload::Library;
 use outlast_tests::workload::Workload;
 
 use crate::support::*;
 
-/// The directory that holds `full_disk.so`. Not in TMPDIR, which the server's user may be unable to enter.
-fn build_library() -> tempfile::TempDir {
-    let readable = fs::Permissions::from_mode(0o755);
-    let dir = tempfile::Builder::new()
-        .permissions(readable.clone())
-        .tempdir_in(files::cache_dir().unwrap())
-        .unwrap();
-    fs::write(dir.path().join("full_disk.c"), include_str!("full_disk.c")).unwrap();
-    let mut cc = Command::new("cc");
-    process::output(
-        cc.args(["-shared", "-fPIC", "full_disk.c", "-o", "full_disk.so", "-ldl"]).current_dir(&dir),
-    )
-    .unwrap();
-    fs::set_permissions(dir.path().join("full_disk.so"), readable).unwrap();
-    dir
-}
-
 #[test]
 fn every_kind_of_work_waits_quietly_for_room_and_then_finishes() {
-    let library = build_library();
-    let builder = cluster().env("LD_PRELOAD", library.path().join("full_disk.so").display());
+    let library = Library::build(include_str!("full_disk.c"));
+    let builder = library.preload(cluster());
     let workload = Workload::new(builder.set("outlast.enabled", "off").set("autovacuum", "off"));
     let cluster = &workload.cluster;
     (0..3).for_each(|_| workload.submit());

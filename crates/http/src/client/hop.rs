@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use curl::easy::{Easy2, Handler, List, WriteError};
+use curl::easy::{Easy2, Handler, HttpVersion, List, WriteError};
 
 use super::ClientConfig;
 use crate::body::Spool;
@@ -43,6 +43,8 @@ pub(super) struct Hop {
     decoder: Option<Decoder>,
     resolving: bool,
     abandoned: bool,
+    /// The request was sent, and no line of an answer has come.
+    unanswered: bool,
     pub route: Route,
     /// An address that the policy allows, IPv4 if there was one.
     pub permitted: Option<IpAddr>,
@@ -64,6 +66,7 @@ impl Hop {
             decoder: None,
             resolving: false,
             abandoned: false,
+            unanswered: false,
             route,
             permitted: None,
             refusal: None,
@@ -89,10 +92,23 @@ impl Hop {
         self.abandoned = self.resolving;
         self.abandoned
     }
+
+    /// When a kept connection closes before any answer, libcurl by itself sends the request again, up to five
+    /// times. The server may have acted on each, and neither attempts nor rate limits would count them. So
+    /// whatever libcurl begins while a request is unanswered ends the hop.
+    fn stop_resend(&mut self) -> bool {
+        if self.unanswered {
+            self.stopped = Some(Error::Dropped);
+        }
+        self.unanswered
+    }
 }
 
 impl Dialer for Hop {
     fn may_look_up(&mut self) -> bool {
+        if self.stop_resend() {
+            return false;
+        }
         self.starved = sys::descriptors_are_short();
         self.resolving = !self.starved;
         self.resolving
@@ -100,7 +116,7 @@ impl Dialer for Hop {
 
     fn may_dial(&mut self, address: IpAddr) -> bool {
         self.resolving = false;
-        if self.abandoned {
+        if self.abandoned || self.stop_resend() {
             return false;
         }
         if !matches!(self.route, Route::Proxy(_)) {
@@ -113,10 +129,17 @@ impl Dialer for Hop {
         self.starved |= sys::descriptors_are_short();
         self.route != Route::Lookup && !self.starved
     }
+
+    fn may_send(&mut self) -> bool {
+        let is_resend = self.stop_resend();
+        self.unanswered = true;
+        !is_resend
+    }
 }
 
 impl Handler for Hop {
     fn header(&mut self, line: &[u8]) -> bool {
+        self.unanswered = false;
         // Counted across interim responses, of which a server can send any number.
         self.head_bytes += line.len();
         if self.head_bytes > MAX_HEADER_BYTES {
@@ -160,6 +183,10 @@ pub(super) fn configure(easy: &mut Easy2<Hop>, request: &Request) -> Result<(), 
     easy.http_content_decoding(false)?;
     easy.tcp_keepalive(true)?;
     set_route(easy)?;
+    if request.after_drop {
+        easy.fresh_connect(true)?;
+        easy.http_version(HttpVersion::V11)?;
+    }
     if request.url.secure {
         set_tls(easy, request)?;
     }

@@ -97,7 +97,7 @@ impl Transfer {
 
     fn answered(&mut self, easy: &mut Easy2<Hop>) -> AfterHop {
         let status = easy.response_code().unwrap_or_default() as u16;
-        let follow = self.request.follow_redirects && matches!(status, 301..=303 | 307 | 308);
+        let follow = self.request.redirects.follows(status);
         let Some(location) = easy.redirect_url_bytes().ok().flatten().filter(|_| follow) else {
             return AfterHop::End(easy.get_mut().take_response(status));
         };
@@ -117,8 +117,17 @@ impl Transfer {
     fn failed(&mut self, easy: &mut Easy2<Hop>, error: &curl::Error) -> AfterHop {
         let (sent, answered) = (HopProgress::of(easy).sent, easy.response_code().is_ok_and(|code| code > 0));
         let hop = easy.get_mut();
-        if let Some(reason) = hop.stopped.take() {
-            return AfterHop::End(Err(reason));
+        match hop.stopped.take() {
+            // The request itself was answered, perhaps by a 303 for work that is done. Another attempt would
+            // repeat that work, so only the read that follows it is repeated.
+            Some(Error::Dropped)
+                if self.redirects > 0 && self.request.only_reads() && !self.request.after_drop =>
+            {
+                self.request.after_drop = true;
+                return AfterHop::Hop;
+            }
+            Some(reason) => return AfterHop::End(Err(reason)),
+            None => {}
         }
         if error.is_out_of_memory() || error.code() == CURLE_TOO_LARGE {
             if answered {
@@ -159,7 +168,7 @@ impl Transfer {
         match &mut error {
             Error::Refused(refusal) => refusal.after_redirect = self.seen,
             Error::Transport { sent, .. } | Error::Timeout { sent, .. } => *sent |= self.seen,
-            Error::Invalid(_) | Error::ResponseTooLarge { .. } => {}
+            Error::Invalid(_) | Error::Dropped | Error::ResponseTooLarge { .. } => {}
         }
         error
     }

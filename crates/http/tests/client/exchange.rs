@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use outlast_http::{Error, Request};
+use outlast_http::{Error, Redirects, Request};
 use outlast_testkit::http::{Gate, Reply, Server};
 
 use crate::{client, finish, get, pairs, request, send};
@@ -67,7 +67,7 @@ fn redirects_change_the_method_as_browsers_do_and_end() {
             (arrives.as_bytes(), None)
         );
     }
-    let unfollowed = Request { follow_redirects: false, ..request("GET", &server.url("/301")) };
+    let unfollowed = Request { redirects: Redirects::None, ..request("GET", &server.url("/301")) };
     assert_eq!(send(&mut client, unfollowed).unwrap().status, 301);
     let mut failure = |path| get(&mut client, &server.url(path)).unwrap_err().to_string();
     assert_eq!(failure("/loop"), "Number of redirects hit maximum amount");
@@ -88,12 +88,26 @@ fn a_failure_says_whether_the_server_may_have_acted() {
 }
 
 #[test]
-fn a_request_repeated_after_a_kept_connection_died_still_counts_as_sent() {
+fn a_request_that_a_kept_connection_drops_is_not_repeated_and_counts_as_sent() {
     let server =
         Server::start(|request| if request.repeat == 0 { Reply::text("ok") } else { Reply::hang_up() });
     let mut client = client();
     get(&mut client, &server.url("/")).unwrap();
-    assert!(send(&mut client, request("POST", &server.url("/"))).unwrap_err().maybe_sent());
+    let error = send(&mut client, request("POST", &server.url("/"))).unwrap_err();
+    assert_eq!((error.maybe_sent(), error), (true, Error::Dropped));
+    assert_eq!((server.request_count(), server.connections()), (2, 1));
+}
+
+#[test]
+fn a_dropped_read_after_a_redirect_is_repeated_without_the_post_that_led_to_it() {
+    let server = Server::start(|request| match (request.path(), request.repeat) {
+        ("/charge", _) => Reply::redirect(303, "/receipt"),
+        (_, 0) => Reply::hang_up(),
+        _ => Reply::text("ok"),
+    });
+    assert_eq!(send(&mut client(), request("POST", &server.url("/charge"))).unwrap().status, 200);
+    let methods: Vec<_> = server.requests().into_iter().map(|request| request.method).collect();
+    assert_eq!(methods, ["POST", "GET", "GET"]);
 }
 
 #[test]

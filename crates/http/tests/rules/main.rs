@@ -2,4 +2,5 @@
 
 mod egress;
 mod hosts;
+mod libcurl;
 mod messages;
