@@ -10,6 +10,10 @@ use crate::{extension, layers, scripts};
 
 const PGSPOT: &str = "pgspot==0.9.4";
 
+/// pgspot's objection to CREATE OR REPLACE of a function or a view, which would keep the owner of one planted earlier.
+/// An upgrade needs both, and from version 15 PostgreSQL lets an extension replace only its own members.
+const REPLACEMENTS: [&str; 2] = ["PS002", "PS015"];
+
 pub fn lint(server: &Installation) -> Result<()> {
     say("Checking the format");
     run(shell::cargo("fmt").args(["--all", "--check"]))?;
@@ -37,9 +41,13 @@ fn check_dashboard() -> Result<()> {
 
 pub fn check_sql() -> Result<()> {
     for script in scripts::all()? {
-        let path = shell::target_dir().join(script.name);
+        let path = shell::target_dir().join(&script.name);
         files::replace(&path, for_pgspot(str::from_utf8(&script.text)?).as_bytes(), 0o644)?;
-        let report = run(Command::new(crate::python::environment(&[PGSPOT])?.join("pgspot")).arg(&path));
+        let mut pgspot = Command::new(crate::python::environment(&[PGSPOT])?.join("pgspot"));
+        if script.is_upgrade() {
+            pgspot.args(REPLACEMENTS.iter().flat_map(|code| ["--ignore", code]));
+        }
+        let report = run(pgspot.arg(&path));
         report.with_context(|| format!("pgspot objects to {}", path.display()))?;
     }
     Ok(())

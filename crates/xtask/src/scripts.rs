@@ -13,6 +13,12 @@ pub struct Script {
     pub text: Vec<u8>,
 }
 
+impl Script {
+    pub fn is_upgrade(&self) -> bool {
+        self.name.matches("--").count() == 2
+    }
+}
+
 /// The install script from `sql`, and an upgrade script from each directory `sql/upgrade/OLD--NEW`.
 pub fn all() -> Result<Vec<Script>> {
     under(Path::new("sql"))
