@@ -139,6 +139,8 @@ pub fn connect(login: Login) {
         Login::Superuser { database } => (database, 0),
         Login::Role { database, role } => (database, role.get()),
     };
+    #[cfg(not(any(feature = "pg15", feature = "pg16")))]
+    super::transaction_timeout::intercept();
     // SAFETY: called once, from a worker registered with a database connection.
     unsafe {
         pg_sys::BackgroundWorkerInitializeConnectionByOid(database.into(), role.into(), 0);

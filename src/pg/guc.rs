@@ -288,21 +288,35 @@ pub fn default_read_only() -> bool {
 
 /// Whether the setting comes from `ALTER ROLE`.
 pub fn is_set_for_role(name: &CStr) -> bool {
-    unsafe extern "C-unwind" {
-        #[cfg(feature = "pg15")]
-        fn get_guc_variables() -> *mut *mut pg_sys::config_generic;
-    }
-    // SAFETY: the records live as long as the process, and PostgreSQL 15's array has this many.
-    unsafe {
-        #[cfg(feature = "pg15")]
-        let record = std::slice::from_raw_parts(get_guc_variables(), pg_sys::GetNumConfigOptions() as usize)
-            .iter()
-            .map(|record| &**record)
-            .find(|record| CStr::from_ptr(record.name) == name);
-        #[cfg(not(feature = "pg15"))]
-        let record = pg_sys::find_option(name.as_ptr(), false, true, 0).as_ref();
-        record.is_some_and(|record| {
-            matches!(record.source, GucSource::PGC_S_USER | GucSource::PGC_S_DATABASE_USER)
+    matches!(Builtin::find(name).source(), GucSource::PGC_S_USER | GucSource::PGC_S_DATABASE_USER)
+}
+
+/// One of PostgreSQL's own settings.
+pub(super) struct Builtin(*const pg_sys::config_generic);
+
+impl Builtin {
+    pub fn find(name: &CStr) -> Self {
+        unsafe extern "C-unwind" {
+            #[cfg(feature = "pg15")]
+            fn get_guc_variables() -> *mut *mut pg_sys::config_generic;
+        }
+        // SAFETY: PostgreSQL 15's array has this many records.
+        Self(unsafe {
+            #[cfg(feature = "pg15")]
+            let record =
+                std::slice::from_raw_parts(get_guc_variables(), pg_sys::GetNumConfigOptions() as usize)
+                    .iter()
+                    .find(|record| CStr::from_ptr((***record).name) == name)
+                    .map_or(null_mut(), |record| *record);
+            #[cfg(not(feature = "pg15"))]
+            let record = pg_sys::find_option(name.as_ptr(), false, true, 0);
+            record
         })
+    }
+
+    /// Where its current value comes from.
+    pub fn source(&self) -> GucSource::Type {
+        // SAFETY: the records of built-in settings are static.
+        unsafe { self.0.as_ref() }.map_or(GucSource::PGC_S_DEFAULT, |record| record.source)
     }
 }

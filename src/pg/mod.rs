@@ -22,8 +22,11 @@ pub mod session;
 pub mod shmem;
 pub mod spi;
 pub mod statement;
+pub mod statement_log;
 pub mod table;
 pub mod text;
+#[cfg(not(any(feature = "pg15", feature = "pg16")))]
+mod transaction_timeout;
 pub mod trigger_guard;
 pub mod utility;
 pub mod wal;

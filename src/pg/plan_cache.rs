@@ -11,6 +11,19 @@ const MAX_PLANS: usize = 128;
 const MAX_TEXT: usize = 4096;
 /// Literals whose value is fixed when a statement is parsed.
 const CLOCK_WORDS: [&[u8]; 4] = [b"now", b"today", b"tomorrow", b"yesterday"];
+/// The catalogs in which parsing looks up a name, or a literal such as an enum's label or a `regrole`.
+const NAME_CACHES: [Cache::Type; 10] = [
+    Cache::RELOID,
+    Cache::PROCOID,
+    Cache::TYPEOID,
+    Cache::OPEROID,
+    Cache::CASTSOURCETARGET,
+    Cache::ENUMOID,
+    Cache::AUTHOID,
+    Cache::COLLOID,
+    Cache::TSCONFIGOID,
+    Cache::TSDICTOID,
+];
 
 thread_local! {
     static PLANS: RefCell<HashMap<CString, *mut pg_sys::CachedPlanSource>> = RefCell::default();
@@ -63,9 +76,7 @@ pub(super) unsafe fn add(text: &CStr, statement: *mut pg_sys::RawStmt) -> *mut p
     // SAFETY: the sequence of a named prepared statement. Until it is saved, an error frees it.
     unsafe {
         if !LISTENING.replace(true) {
-            for cache in
-                [Cache::RELOID, Cache::PROCOID, Cache::TYPEOID, Cache::OPEROID, Cache::CASTSOURCETARGET]
-            {
+            for cache in NAME_CACHES {
                 pg_sys::CacheRegisterSyscacheCallback(cache as c_int, Some(on_catalog_change), Datum::null());
             }
         }

@@ -10,7 +10,7 @@ use pgrx::pg_sys::{self, CommandTag, NodeTag};
 
 use super::memory::{self, members};
 use super::rows::{self, Collector};
-use super::{catch, plan_cache, process, text};
+use super::{catch, plan_cache, process, session, statement_log, text};
 
 /// `STATEMENT_TIMEOUT` in PostgreSQL's `TimeoutId`.
 const STATEMENT_TIMEOUT: c_int = 3;
@@ -33,33 +33,47 @@ pub fn prepare() {
     TREES.set(unsafe { memory::create(pg_sys::TopMemoryContext) });
 }
 
-/// Runs a step at the top level of an executor's fresh transaction, with its deferred triggers, under
-/// `statement_timeout`. Gives the last statement's rows.
+/// Runs a step at the top level of an executor's fresh transaction, with its deferred triggers. Gives the last
+/// statement's rows.
 pub fn run_step(sql: &str, limit: usize) -> Result<Rows, Failure> {
     let source = text::encode(sql)?;
     process::report_activity(Some(&source));
     // SAFETY: the previous step's portal, the last user of the context, was dropped with its transaction.
+    // Nothing unwinds past `catch`, so `debug_query_string` is cleared before `source` is dropped.
     unsafe {
         pg_sys::MemoryContextReset(TREES.get());
-        set_timer(pg_sys::StatementTimeout);
-        let outcome = catch(|| {
-            let rows = run(&source, limit, TREES.get(), true)?;
-            super::session::finish_step();
-            Ok(rows)
-        });
-        set_timer(0);
+        let step = || {
+            catch(|| {
+                session::load_libraries();
+                pg_sys::debug_query_string = source.as_ptr();
+                set_timer(STATEMENT_TIMEOUT, pg_sys::StatementTimeout);
+                let rows = run(&source, limit, TREES.get(), true)?;
+                // As for a client, what runs at the commit is no part of the statement.
+                set_timer(STATEMENT_TIMEOUT, 0);
+                session::run_deferred_work();
+                Ok(rows)
+            })
+        };
+        #[cfg(any(feature = "pg15", feature = "pg16"))]
+        let outcome = step();
+        #[cfg(not(any(feature = "pg15", feature = "pg16")))]
+        let outcome = super::transaction_timeout::enforce(step);
+        pg_sys::debug_query_string = std::ptr::null();
+        if outcome.is_err() {
+            set_timer(STATEMENT_TIMEOUT, 0);
+        }
         pg_sys::CurrentMemoryContext = pg_sys::CurTransactionContext;
         outcome
     }
 }
 
-/// Starts `statement_timeout` afresh, or with 0 stops it.
-fn set_timer(milliseconds: c_int) {
+/// Starts one of PostgreSQL's timers afresh, or with 0 stops it.
+pub(super) fn set_timer(timer: c_int, milliseconds: c_int) {
     // SAFETY: the calls have nothing to drop, and stopping a timer that isn't running does nothing.
     unsafe {
         pg_sys::ffi::pg_guard_ffi_boundary(|| match milliseconds {
-            0 => disable_timeout(STATEMENT_TIMEOUT, false),
-            _ => enable_timeout_after(STATEMENT_TIMEOUT, milliseconds),
+            0 => disable_timeout(timer, false),
+            _ => enable_timeout_after(timer, milliseconds),
         });
     }
 }
@@ -120,10 +134,14 @@ unsafe fn run(
         pg_sys::CurrentMemoryContext = trees;
         let source = CStr::from_ptr(pg_sys::pstrdup(source.as_ptr()));
         if let Some(cached) = top_level.then(|| plan_cache::get(source)).flatten() {
+            statement_log::before(source, std::iter::once((*cached).raw_parse_tree));
             pg_sys::PushActiveSnapshot(pg_sys::GetTransactionSnapshot());
             return execute(source, plan_cached(cached), Some(limit), true);
         }
         let statements = members::<pg_sys::RawStmt>(pg_sys::pg_parse_query(source.as_ptr()));
+        if top_level {
+            statement_log::before(source, statements.clone());
+        }
         statements.clone().try_for_each(|statement| vet(statement))?;
         let count = statements.len();
         // Several statements are one transaction: none of them may commit, and SET LOCAL applies.
@@ -135,7 +153,8 @@ unsafe fn run(
         for (index, statement) in statements.enumerate() {
             process::check_interrupts();
             if top_level && index > 0 {
-                set_timer(pg_sys::StatementTimeout);
+                set_timer(STATEMENT_TIMEOUT, pg_sys::StatementTimeout);
+                pg_sys::pgstat_report_query_id(0, true);
             }
             pg_sys::CurrentMemoryContext = trees;
             let plan = plan(source, statement, top_level && count == 1);

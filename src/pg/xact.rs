@@ -87,7 +87,8 @@ fn transaction<T, E: From<Failure>>(
             pg_sys::StartTransactionCommand();
             let value = body()?;
             let level = pg_sys::synchronous_commit;
-            configured = Some(level);
+            // A step's SET LOCAL ends with the commit, and its level must then not be put back.
+            configured = (DURABILITY.get() != Durability::Configured).then_some(level);
             pg_sys::synchronous_commit = match DURABILITY.get() {
                 Durability::Configured => level,
                 Durability::Local => level.min(COMMIT_LOCAL),

@@ -9,7 +9,7 @@ use outlast_roster::{Job, MILLISECOND, QueuePosition, SECOND, SlotTicket, StepQu
 use super::local::Local;
 use super::remote::Remote;
 use crate::pg::xact::{self, Durability};
-use crate::pg::{self, WorkError, guc, process, session, shmem, statement};
+use crate::pg::{WorkError, guc, process, session, shmem, statement, statement_log};
 use crate::runtime::assignment::{Assignment, Claimant};
 use crate::{fault, settings};
 
@@ -45,7 +45,8 @@ struct Executor {
     ticket: SlotTicket,
     queue: StepQueueKey,
     home: Box<dyn Home>,
-    /// The role has lost a right since this process connected, so a new one must run its steps.
+    /// The role has lost a right since this process connected, or the session could not be reset. A new
+    /// process must run the steps.
     is_outdated: Cell<bool>,
 }
 
@@ -169,19 +170,17 @@ impl Executor {
                 ..Report::default()
             };
             let error = match self.attempt(step, visit_began, &mut report) {
-                Ok(verdict) => return Ok(verdict),
+                Ok(verdict) => {
+                    statement_log::after(&step.sql);
+                    session::after_commit();
+                    return Ok(verdict);
+                }
                 Err(error) => error,
             };
             let interrupted = process::end_step();
-            // The abort undid most of what the step did to the session, but not its locks or its own commits.
-            xact::run(Durability::Deferred, || {
-                session::reset_settings();
-                Ok(())
-            })?;
-            xact::engine(Durability::Deferred, || {
-                session::reset();
-                Ok(())
-            })?;
+            if session::after_abort().is_err() {
+                self.is_outdated.set(true);
+            }
             let failure = match error {
                 _ if interrupted => return Ok(Verdict::Unwanted),
                 WorkError::Unwanted => return Ok(Verdict::Unwanted),
@@ -214,7 +213,7 @@ impl Executor {
     ) -> Result<Verdict, WorkError> {
         let durability = if settings::is_pipelined() { Durability::Deferred } else { Durability::Configured };
         xact::run_step(durability, || {
-            if session::is_outdated() {
+            if self.is_outdated.get() || session::is_outdated() {
                 self.is_outdated.set(true);
                 return Err(WorkError::Unwanted);
             }
@@ -239,15 +238,13 @@ impl Executor {
                 return Err(WorkError::Unwanted);
             }
             // What the step left in its session is its own, and so is any error in clearing that away.
-            pg::catch(|| {
-                session::reset_settings();
-                xact::writable(|| {
-                    session::reset();
-                    Ok(())
-                })
-            })
-            .map_err(WorkError::of_step)?;
-            let verdict = xact::writable(|| self.home.checkpoint(self.claimant(), step, event, yielding))?;
+            session::reset().map_err(WorkError::of_step)?;
+            if session::has_own_commit_level() {
+                xact::commit_as(Durability::Configured);
+            }
+            let verdict = session::with_initial_settings(|| {
+                xact::writable(|| self.home.checkpoint(self.claimant(), step, event, yielding))
+            })?;
             if matches!(verdict, Verdict::Unwanted) {
                 return Err(WorkError::Unwanted);
             }
