@@ -31,7 +31,9 @@ CREATE TABLE outlast.instance (
     priority integer,
     parent bigint,
     parent_task bigint,
-    depth integer
+    depth integer,
+    -- The same as pinned, spelled out: a definition can commit after one with a higher id.
+    versions bigint[]
 ) USING heap;
 CREATE INDEX instance_created ON outlast.instance (created_at);
 COMMENT ON INDEX outlast.instance_created IS 'Lists instances newest first.';

@@ -13,6 +13,11 @@ CREATE FUNCTION outlast._health_workers() RETURNS SETOF outlast.finding
     LANGUAGE c AS 'MODULE_PATHNAME', 'outlast_worker_health_wrapper';
 COMMENT ON FUNCTION outlast._health_workers IS 'Health checks of the workers.';
 
+CREATE FUNCTION outlast._health_progress() RETURNS SETOF outlast.finding
+    LANGUAGE c AS 'MODULE_PATHNAME', 'outlast_progress_health_wrapper';
+COMMENT ON FUNCTION outlast._health_progress IS 'Health checks for work that stands still, and for recurring errors.';
+REVOKE ALL ON FUNCTION outlast._health_progress FROM PUBLIC;
+
 CREATE FUNCTION outlast._health_workflows() RETURNS SETOF outlast.finding
 BEGIN ATOMIC
     SELECT 'adoption', CASE WHEN held THEN 'error' ELSE 'ok' END,

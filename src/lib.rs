@@ -11,12 +11,14 @@
 //! | `runtime` | Applies events to a locked instance, and carries out its commands |
 //! | `delivery` | Sends HTTP requests |
 //! | `store` | The tables |
-//! | `settings`, `wakeups`, `fault` | What every layer above may need |
+//! | `wakeups`, `fences`, `crash_counts`, `settings`, `fault` | What every layer above may need |
 //! | `pg` | PostgreSQL, and all of this crate's `unsafe` |
 
 mod api;
+mod crash_counts;
 mod delivery;
 mod fault;
+mod fences;
 mod hooks;
 mod pg;
 mod runtime;

@@ -11,12 +11,9 @@ use outlast_roster::{
 };
 
 use crate::fault;
-use crate::pg::lock::{self, LockWait};
+use crate::fences::Fences;
 use crate::pg::xact::{self, Moment};
 use crate::pg::{catalog, process, shmem};
-
-/// A transaction that cancels more instances than this locks only these, to spare the lock table.
-const MAX_FENCES: usize = 32;
 
 #[derive(Default)]
 struct Wakeups {
@@ -25,7 +22,7 @@ struct Wakeups {
     interrupts: Vec<StepId>,
     /// One bit for each channel that waiters listen on.
     channels: u64,
-    fences: BTreeSet<(Oid, i64)>,
+    fences: Option<Fences>,
     /// Pairs of a role and a database; `None` stands for all.
     reconfigured: BTreeSet<(Option<Oid>, Option<Oid>)>,
     renamed: bool,
@@ -73,14 +70,9 @@ pub fn ended(id: i64) {
     note(|wakeups| wakeups.channels |= 1 << channel(id));
 }
 
-/// Takes an instance's lock for the moment of commit. A checkpoint then either commits before this
-/// transaction does, or sees what it put in the inbox.
-pub fn fence(class: Oid, instance: i64) {
-    note(|wakeups| {
-        if wakeups.fences.len() < MAX_FENCES {
-            wakeups.fences.insert((class, instance));
-        }
-    });
+/// The instance is being cancelled or paused.
+pub fn fence(epoch: Oid, anchor: Oid, instance: i64) {
+    note(|wakeups| wakeups.fences.get_or_insert_with(|| Fences::new(epoch, anchor)).add(instance));
 }
 
 /// A role's or database's settings changed, which connected workers would never see.
@@ -99,16 +91,17 @@ pub fn enrolled() {
 }
 
 fn on_moment(moment: Moment) {
-    if moment == Moment::Committing {
-        let fences = PENDING
-            .with_borrow_mut(|pending| pending.as_mut().map(|wakeups| std::mem::take(&mut wakeups.fences)));
-        for (class, instance) in fences.into_iter().flatten() {
-            lock::own_number(class, instance, LockWait::Yes);
+    if matches!(moment, Moment::Committing | Moment::Preparing) {
+        match PENDING.with_borrow_mut(|pending| pending.as_mut()?.fences.take()) {
+            Some(fences) if moment == Moment::Committing => fences.before_commit(),
+            Some(fences) => fences.before_prepare(),
+            None => {}
         }
         return;
     }
     let Some(wakeups) = PENDING.take() else { return };
-    let (committed, pid, now) = (moment == Moment::Committed, process::me().pid, process::now());
+    let committed = moment == Moment::Committed && !fault::is_armed("lose_wakeups");
+    let (pid, now) = (process::me().pid, process::now());
     let database = catalog::current_database();
     process::wake(shmem::roster(|roster| {
         let mut woken = if committed { wakeups.post(roster, database, now) } else { Vec::new() };

@@ -18,6 +18,7 @@ use super::message::{Message, Outgoing};
 use super::order::{self, Turn};
 use super::queue::{self, Access, RequestQueue};
 use super::{News, PAUSE, settings};
+use crate::crash_counts::Charge;
 use crate::pg::process;
 use crate::pg::spi::Row;
 use crate::store::Store;
@@ -124,16 +125,13 @@ impl Backlog {
             else {
                 continue;
             };
-            let found = queue.due(store, from, now, DISCOVERY_BATCH);
+            let (found, next) = queue.due(store, from, now, DISCOVERY_BATCH);
             for (at, host) in
                 found.iter().filter(|(at, _)| !self.claimed.contains(&AttemptId { queue, at: *at }))
             {
                 self.hosts.found(host, queue as usize, *at);
             }
-            self.undiscovered[queue as usize] = match found.get(DISCOVERY_BATCH - 1) {
-                Some((last, _)) => Some(last.next()),
-                None => queue.first_after(store, now),
-            };
+            self.undiscovered[queue as usize] = next;
         }
     }
 
@@ -227,8 +225,15 @@ impl Backlog {
         let is_resend = self.dropped.remove(&attempt_id);
         let after_drop = is_resend || row.get("after_drop");
         let maybe_repeat = is_resend || Some(attempt_id.at.due) < self.lost_sends_at;
-        let flight =
-            Flight { attempt_id, host: Rc::clone(reading.host), bytes, order_key, after_drop, maybe_repeat };
+        let flight = Flight {
+            attempt_id,
+            host: Rc::clone(reading.host),
+            bytes,
+            order_key,
+            after_drop,
+            maybe_repeat,
+            charge: Charge::default(),
+        };
         // Listed before anything can raise, or its slot would never be given back.
         claims.push(ClaimedRequest { flight, outgoing: Err(Failure::new(sqlstate::INTERNAL_ERROR, "")) });
         let last = claims.len() - 1;

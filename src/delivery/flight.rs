@@ -9,6 +9,7 @@ use outlast_http::{Error, Response};
 use outlast_roster::Time;
 
 use super::queue::RequestQueue;
+use crate::crash_counts::Charge;
 use crate::pg::process;
 
 /// Names an attempt. An id alone would not: `TRUNCATE ... RESTART IDENTITY` gives it to another request.
@@ -28,6 +29,7 @@ pub struct Flight {
     pub after_drop: bool,
     /// It may repeat an attempt that no table records.
     pub maybe_repeat: bool,
+    pub charge: Charge,
 }
 
 pub struct EndedFlight {
@@ -48,6 +50,8 @@ pub enum SendError {
     Attempt(Error),
     /// It could not be made into a request.
     Rejected(Failure),
+    /// It was in flight at too many crashes, and may have been received at each.
+    Crashed(Failure),
     Cancelled,
 }
 
@@ -75,7 +79,7 @@ impl Attempt {
     pub fn maybe_sent(&self) -> bool {
         self.maybe_repeat
             || match &self.outcome {
-                Ok(_) => true,
+                Ok(_) | Err(SendError::Crashed(_)) => true,
                 Err(SendError::Attempt(error)) => error.maybe_sent(),
                 Err(SendError::Rejected(_) | SendError::Cancelled) => false,
             }
@@ -88,7 +92,7 @@ impl Attempt {
     pub fn error(&self) -> Option<String> {
         self.outcome.as_ref().err().map(|fault| match fault {
             SendError::Attempt(error) => error.to_string(),
-            SendError::Rejected(failure) => failure.message.clone(),
+            SendError::Rejected(failure) | SendError::Crashed(failure) => failure.message.clone(),
             SendError::Cancelled => "the request was cancelled".to_owned(),
         })
     }

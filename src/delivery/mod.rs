@@ -12,6 +12,7 @@ mod flight;
 mod history;
 pub mod message;
 mod order;
+mod progress;
 mod queue;
 pub mod responses;
 mod settings;
@@ -29,11 +30,13 @@ use outlast_roster::{EARLIEST, MILLISECOND, NEVER, SECOND, SlotTicket, Time};
 pub use callback::Callback;
 use claim::{Backlog, ClaimedRequest};
 pub use expiry::expire;
-use flight::{EndedFlight, Flight, SendError};
+use flight::{AttemptId, EndedFlight, Flight, SendError};
+pub use progress::{next_expiry, overdue_requests};
 use queue::{Access, RequestQueue};
 pub use settings::{define_settings, max_request_bytes};
 pub use steps::{abandon_step, enqueue_step};
 
+use crate::crash_counts::{self, Subject};
 use crate::fault;
 use crate::pg::wal::{self, Lsn};
 use crate::pg::xact::Durability;
@@ -114,7 +117,7 @@ impl Delivery {
             self.settle(sender)?;
         }
         self.claim(sender)?;
-        self.start()?;
+        self.start(sender.epoch)?;
         self.failed_at = None;
         Ok(())
     }
@@ -122,6 +125,12 @@ impl Delivery {
     /// Whether requests are in flight or outcomes unwritten, so that leaving would repeat them.
     pub fn is_busy(&self) -> bool {
         !(self.staged.is_empty() && self.flying.is_empty() && self.ended.is_empty())
+    }
+
+    /// The earliest due time of the requests on the wire. `EARLIEST` if there is no room for another.
+    pub fn in_flight_from(&self) -> Time {
+        let oldest = self.flying.values().map(|flight| flight.attempt_id.at.due).min().unwrap_or(NEVER);
+        if self.flying.len() >= self.slots() { EARLIEST } else { oldest }
     }
 
     pub fn socket(&self) -> Option<RawFd> {
@@ -268,7 +277,7 @@ impl Delivery {
         Ok(())
     }
 
-    fn start(&mut self) -> Result<(), Failure> {
+    fn start(&mut self, epoch: Epoch) -> Result<(), Failure> {
         if self.is_draining() {
             for claim in self.staged.drain(..) {
                 self.backlog.put_back(&claim.flight);
@@ -279,11 +288,30 @@ impl Delivery {
         }
         fault::point("http.send");
         let client = open(&mut self.client)?;
-        for ClaimedRequest { flight, outgoing } in self.staged.drain(..) {
-            match outgoing.and_then(|outgoing| outgoing.seal(process::now(), flight.after_drop)) {
+        let mut unsettled = self.flying.values().chain(self.ended.iter().map(|ended| &ended.flight));
+        let mut has_suspect = unsettled.any(|flight| flight.charge.is_last_chance);
+        for ClaimedRequest { mut flight, outgoing } in std::mem::take(&mut self.staged) {
+            let AttemptId { queue, at } = flight.attempt_id;
+            let sealed = match crash_counts::charge(epoch.0, Subject::Request(queue as u8, at.id, at.due)) {
+                // A crash is charged to all that is in flight. The last chances are taken one at a time, so that only
+                // the request that causes the crashes is given up.
+                Ok(charge) if charge.is_last_chance && std::mem::replace(&mut has_suspect, true) => {
+                    charge.postpone();
+                    self.staged.push(ClaimedRequest { flight, outgoing });
+                    continue;
+                }
+                Ok(charge) => {
+                    flight.charge = charge;
+                    let sealed =
+                        outgoing.and_then(|outgoing| outgoing.seal(process::now(), flight.after_drop));
+                    sealed.map_err(SendError::Rejected)
+                }
+                Err(failure) => Err(SendError::Crashed(failure)),
+            };
+            match sealed {
                 Ok(request) => drop(self.flying.insert(client.start(request), flight)),
-                Err(failure) => {
-                    self.ended.push(flight.end(Err(SendError::Rejected(failure)), Default::default()));
+                Err(error) => {
+                    self.ended.push(flight.end(Err(error), Default::default()));
                     self.settle_at = EARLIEST;
                 }
             }

@@ -1,20 +1,21 @@
 //! The two queues, and the statements that they have in common.
 //!
-//! A queue is usually empty when a statement is planned and may hold millions when it runs, so each
-//! statement is written for one index only: lookups by id don't satisfy the others' `due IS NOT NULL`, and
-//! a lane is read as a range, in an order that only its own index gives.
+//! A queue is usually empty when a statement is planned and may hold millions when it runs. So it is read in order
+//! along an index, with no plan, and statements only look rows up by id, which no other index can serve.
 
 use std::collections::BTreeSet;
 use std::ffi::CStr;
+use std::ops::ControlFlow;
 
 use outlast_http::hosts::RequestPosition;
-use outlast_roster::Time;
+use outlast_roster::{QueuePosition, Time};
 
 use super::flight::AttemptId;
 use crate::pg::datum::Array;
 use crate::pg::spi::Row;
+use crate::pg::table::{self, Table};
 use crate::pg::{Timestamp, catalog, lock};
-use crate::store::Store;
+use crate::store::{QueueIndex, Store};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum RequestQueue {
@@ -74,37 +75,66 @@ pub fn position(row: &Row) -> RequestPosition {
 impl RequestQueue {
     pub const ALL: [RequestQueue; 2] = [RequestQueue::Net, RequestQueue::Steps];
 
-    /// Up to `limit` requests that are due, from `from` on, each with its lane.
+    /// This installation's requests in the order of their due times: all of them, or one host's.
+    pub fn scan(
+        self,
+        store: &Store,
+        host: Option<&str>,
+        from: QueuePosition,
+        mut visit: impl FnMut(QueuePosition, &table::Row) -> ControlFlow<()>,
+    ) {
+        let (table, by_due, by_host) = match self {
+            RequestQueue::Net => {
+                let table =
+                    Table { schema: catalog::schema("net").unwrap_or(0), name: c"http_request_queue" };
+                (table, c"http_request_queue_due", c"http_request_queue_lane")
+            }
+            RequestQueue::Steps => (store.table(c"request"), c"request_due", c"request_lane"),
+        };
+        let index = if host.is_some() { by_host } else { by_due };
+        let prefix = host.into_iter().map(|host| Box::new(host) as _).collect();
+        QueueIndex { table, index, prefix, time: "due", id: "id" }.scan(from, |position, row| {
+            if row.get::<i64>("stamp") == store.stamp() {
+                visit(position, row)
+            } else {
+                ControlFlow::Continue(())
+            }
+        });
+    }
+
+    /// Up to `limit` requests that are due, from `from` on, each with its host; and the request after them.
     pub fn due(
         self,
         store: &Store,
         from: RequestPosition,
         now: Time,
         limit: usize,
-    ) -> Vec<(RequestPosition, String)> {
-        let sql = select!(
-            self,
-            [", lane", ", lane"],
-            "WHERE (due, id) >= ($1, $2) AND due <= $3 AND stamp = $4 ORDER BY due, id LIMIT $5"
+    ) -> (Vec<(RequestPosition, String)>, Option<RequestPosition>) {
+        let (mut found, mut next) = (Vec::new(), None);
+        self.scan(
+            store,
+            None,
+            QueuePosition { at: from.due, id: from.id },
+            |QueuePosition { at: due, id }, row| {
+                if due > now || found.len() == limit {
+                    next = Some(RequestPosition { due, id });
+                    return ControlFlow::Break(());
+                }
+                found.push((RequestPosition { due, id }, row.get("lane")));
+                ControlFlow::Continue(())
+            },
         );
-        let arguments: [&dyn crate::pg::ToDatum; 5] =
-            [&Timestamp(from.due), &from.id, &Timestamp(now), &store.stamp(), &(limit as i64)];
-        store.query(sql, &arguments, |row| (position(row), row.get("lane")))
+        (found, next)
     }
 
-    pub fn first_after(self, store: &Store, now: Time) -> Option<RequestPosition> {
-        let sql = select!(self, ["", ""], "WHERE due > $1 AND stamp = $2 ORDER BY due, id LIMIT 1");
-        store.query(sql, &[&Timestamp(now), &store.stamp()], position).pop()
-    }
-
-    /// Shows `visit` a lane's next rows. Their large values are read only if it asks for them.
+    /// Shows `visit` a host's next rows. Their large values are read only if it asks for them.
     pub fn read_lane(
         self,
         store: &Store,
         lane: &str,
         from: RequestPosition,
         limit: usize,
-        visit: impl FnMut(&Row),
+        mut visit: impl FnMut(&Row),
     ) -> usize {
         let sql = select!(
             self,
@@ -113,12 +143,25 @@ impl RequestQueue {
                     idempotency_key, options, order_key, attempts -> -1 -> 'dropped' IS NOT NULL AS after_drop",
                 ", owner, body, octet_length(body) AS size, head, NULL::text AS order_key, false AS after_drop"
             ],
-            "WHERE (lane, due, id) >= ($1, $2, $3) AND lane <= $1 AND due IS NOT NULL AND stamp = $4
-                ORDER BY lane, due, id LIMIT $5"
+            "WHERE id = ANY ($1) ORDER BY due, id"
         );
-        store
-            .query(sql, &[&lane, &Timestamp(from.due), &from.id, &store.stamp(), &(limit as i64)], visit)
-            .len()
+        let mut found = Vec::new();
+        self.scan(
+            store,
+            Some(lane),
+            QueuePosition { at: from.due, id: from.id },
+            |QueuePosition { at: due, id }, _| {
+                found.push(RequestPosition { due, id });
+                if found.len() < limit { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+            },
+        );
+        // A row that was given another due time since the scan is announced by the commit that did so.
+        store.query(sql, &[&Array(found.iter().map(|at| at.id).collect())], |row| {
+            if found.binary_search(&position(row)).is_ok() {
+                visit(row);
+            }
+        });
+        found.len()
     }
 
     /// Locks the rows of these attempts, except those that somebody else has locked.

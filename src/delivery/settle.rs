@@ -13,7 +13,7 @@ use super::queue::{self, Access, RequestQueue};
 use super::responses::{self, Evasion, QueuedRequest};
 use super::{endpoints, order, settings, steps};
 use crate::pg::error::{self, Level};
-use crate::pg::{Timestamp, process, xact};
+use crate::pg::{Timestamp, guc, process, xact};
 use crate::store::Store;
 use crate::{fault, wakeups};
 
@@ -47,12 +47,19 @@ pub fn record(store: &Store, access: Access, ended: &[EndedFlight]) -> Result<Se
         answered.extend(attempts.get(&attempt_id).map(|attempt| (pending, *attempt)));
         done.insert(attempt_id);
     }
+    // What crashed may have been a trigger, which must not get another chance to.
+    let has_crashed =
+        |(_, attempt): &mut (_, &Attempt)| matches!(attempt.outcome, Err(SendError::Crashed(_)));
+    let crashed: Vec<_> = answered.extract_if(.., has_crashed).collect();
+    if !crashed.is_empty() {
+        guc::with(&[(c"session_replication_role", c"replica")], || write(store, &crashed))?;
+    }
     for batch in batches(&answered) {
         write(store, batch)?;
     }
     let line_is_stuck = !order::advance(
         store,
-        answered.iter().filter_map(|(pending, _)| pending.order_key.as_deref()).collect(),
+        answered.iter().chain(&crashed).filter_map(|(pending, _)| pending.order_key.as_deref()).collect(),
     );
 
     let unlocked: Vec<AttemptId> =

@@ -138,7 +138,7 @@ pub fn record(store: &Store, finished: &[(RequestingStep, &Attempt)]) {
 fn result(attempt: &Attempt) -> Result<Value, Failure> {
     let response = attempt.outcome.as_ref().map_err(|fault| match fault {
         SendError::Attempt(error) => failure(error),
-        SendError::Rejected(failure) => failure.clone(),
+        SendError::Rejected(failure) | SendError::Crashed(failure) => failure.clone(),
         SendError::Cancelled => Failure::new(sqlstate::QUERY_CANCELED, "the request was cancelled"),
     })?;
     reply_value(response, ((attempt.ended_at - attempt.started_at) / MILLISECOND) as u64)

@@ -6,7 +6,7 @@ use outlast_roster::{EARLIEST, Oid, Work};
 use crate::pg::utility::{HookTiming, Utility};
 use crate::pg::{self, catalog, lock, process, shmem, wal, xact};
 use crate::store::Store;
-use crate::{fault, wakeups};
+use crate::{fault, fences, wakeups};
 
 pub fn observe(utility: &Utility, timing: HookTiming) {
     if wal::in_recovery() {
@@ -38,7 +38,10 @@ pub fn observe(utility: &Utility, timing: HookTiming) {
         Utility::RenameRole => wakeups::renamed(),
         // Asked both before and after, since the prepared transaction may itself create the extension.
         Utility::CommitPrepared if catalog::extension().is_some() => match timing {
-            HookTiming::Before => wakeups::survey(),
+            HookTiming::Before => {
+                catalog::extension().into_iter().for_each(fences::before_commit_prepared);
+                wakeups::survey();
+            }
             // The work is committed whatever becomes of this backend, so don't wait for its own commit.
             HookTiming::After => {
                 wakeups::survey();

@@ -40,17 +40,32 @@ fn number_tag(class: Oid, id: i64) -> pg_sys::LOCKTAG {
     }
 }
 
+/// `RowExclusive` and `Share` conflict with each other, and neither with itself.
+#[derive(Clone, Copy)]
+pub enum Mode {
+    RowExclusive = pg_sys::RowExclusiveLock as isize,
+    Share = pg_sys::ShareLock as isize,
+    Exclusive = pg_sys::ExclusiveLock as isize,
+}
+
 /// Locks number `id` within `class`. Users can't take such a lock, as they could an advisory one.
-pub fn own_number(class: Oid, id: i64, wait: LockWait) -> bool {
-    let tag = number_tag(class, id);
+pub fn number(class: Oid, id: i64, mode: Mode, wait: LockWait) -> bool {
     // SAFETY: the tag is complete, and is copied.
     let result =
-        unsafe { pg_sys::LockAcquire(&tag, pg_sys::ExclusiveLock as c_int, false, wait == LockWait::No) };
+        unsafe { pg_sys::LockAcquire(&number_tag(class, id), mode as c_int, false, wait == LockWait::No) };
     result != pg_sys::LockAcquireResult::LOCKACQUIRE_NOT_AVAIL
 }
 
-/// Undoes one `own_number` early, for a caller that only read under it.
-pub fn release_number(class: Oid, id: i64) {
+/// Undoes one `number` early, for a caller that only read under it.
+pub fn release(class: Oid, id: i64, mode: Mode) {
     // SAFETY: the tag is complete. A lock that isn't held draws only a warning.
-    unsafe { pg_sys::LockRelease(&number_tag(class, id), pg_sys::ExclusiveLock as c_int, false) };
+    unsafe { pg_sys::LockRelease(&number_tag(class, id), mode as c_int, false) };
+}
+
+pub fn own_number(class: Oid, id: i64, wait: LockWait) -> bool {
+    number(class, id, Mode::Exclusive, wait)
+}
+
+pub fn release_number(class: Oid, id: i64) {
+    release(class, id, Mode::Exclusive);
 }

@@ -259,6 +259,8 @@ pub fn fate(full_id: u64) -> Fate {
 pub enum Moment {
     /// The last moment at which an error aborts the transaction.
     Committing,
+    /// The same for PREPARE TRANSACTION.
+    Preparing,
     /// Other transactions can see the work. The listener must not raise from here on.
     Committed,
     /// Aborted, or prepared for somebody else to finish.
@@ -282,6 +284,8 @@ unsafe extern "C-unwind" fn on_event(event: XactEvent::Type, _: *mut c_void) {
     match event {
         // SAFETY: PostgreSQL calls this, and the frame has nothing to drop.
         XactEvent::XACT_EVENT_PRE_COMMIT => unsafe { super::error::boundary(|| tell(Moment::Committing)) },
+        // SAFETY: likewise.
+        XactEvent::XACT_EVENT_PRE_PREPARE => unsafe { super::error::boundary(|| tell(Moment::Preparing)) },
         // An error now would be a PANIC, which is worse than a lost wake-up.
         XactEvent::XACT_EVENT_COMMIT => drop(catch(|| tell(Moment::Committed))),
         XactEvent::XACT_EVENT_ABORT | XactEvent::XACT_EVENT_PREPARE => {

@@ -4,6 +4,7 @@ use outlast_engine::{Failure, Micros, StatementError, TaskId, sqlstate};
 use outlast_roster::{MILLISECOND, Oid, QueuePosition, SlotTicket, StepQueueKey};
 use serde::{Deserialize, Serialize};
 
+use crate::crash_counts::{self, Subject};
 use crate::pg::lock::LockWait;
 use crate::pg::{WorkError, process, shmem, xact};
 use crate::runtime::locked_instance::{Handoff, InboxProgress, LockOutcome, LockedInstance};
@@ -98,10 +99,15 @@ impl Claimant {
             let earlier = locked.cursor.attempts.iter().find(|attempt| attempt.task == task);
             let crashes =
                 earlier.map_or(0, |attempt| attempt.crashes + i32::from(attempt.begun_at <= unclean_at));
-            let sql = match self.statement(locked, task, crashes) {
+            let sql = match locked.charge.aside(|| self.statement(locked, task, crashes)) {
                 Ok(sql) => sql,
                 Err(WorkError::User(failure)) => {
+                    let has_crashed = failure.sqlstate == sqlstate::CRASH_SHUTDOWN;
                     locked.fail_task(task, failure);
+                    // Committed at once, before another of the instance's steps can crash and undo it.
+                    if has_crashed {
+                        break;
+                    }
                     continue;
                 }
                 Err(error) => return Err(error.into()),
@@ -137,6 +143,10 @@ impl Claimant {
                 ),
             ));
         }
+        let step = locked.step(task);
+        let _charge = crash_counts::charge(step.epoch, Subject::Statement(step.instance, task))
+            .map_err(WorkError::User)?;
+        fault::point("executor.prepare");
         locked
             .with_machine(|machine, state| machine.statement(state, task, self.standard_conforming_strings))
             .map_err(|error| match error {

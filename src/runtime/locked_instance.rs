@@ -10,6 +10,7 @@ use outlast_engine::{
 };
 use outlast_roster::StepId;
 
+use crate::crash_counts::{self, Charge, Subject};
 use crate::pg::lock::{self, LockWait};
 use crate::pg::table::{RowId, Scan};
 use crate::pg::xact::{self, Fate};
@@ -19,7 +20,7 @@ use crate::store::cursor::{self, Cursor};
 use crate::store::instance::{self, Instance, Parent};
 use crate::store::launch::{Launch, Source};
 use crate::store::{Store, definitions, ending, inbox, journal, keys, queues};
-use crate::{delivery, wakeups};
+use crate::{delivery, fault, wakeups};
 
 const MAX_CHILD_DEPTH: i32 = 100;
 /// How long an instance keeps its place in its step queue while it has steps to spare.
@@ -42,6 +43,9 @@ pub struct LockedInstance<'a> {
     has_read_messages: bool,
     /// This transaction has posted to the inbox, which `read_inbox` left for later.
     pub has_own_messages: bool,
+    /// Something in the inbox keeps killing workers. After the cancel, outcomes are stale and are not applied.
+    cancels_first: bool,
+    pub charge: Charge,
 }
 
 pub enum LockOutcome<'a> {
@@ -79,6 +83,15 @@ impl<'a> LockedInstance<'a> {
         else {
             return Ok(LockOutcome::Absent);
         };
+        let epoch = store.epoch().0;
+        let (charge, cancels_first) = match crash_counts::charge(epoch, Subject::Instance(number)) {
+            Ok(charge) => (charge, false),
+            Err(_) if inbox::pending(store, number).cancel => {
+                (crash_counts::charge(epoch, Subject::Cancel(number))?, true)
+            }
+            Err(failure) => return Err(failure),
+        };
+        fault::point("instance.lock");
         let state = match (&found.cursor.state, LAST_SAVED.take()) {
             (Some(bytes), Some((saved, state))) if *bytes == saved => state,
             (bytes, _) => bytes.as_deref().map(State::decode).transpose()?.unwrap_or_default(),
@@ -95,6 +108,8 @@ impl<'a> LockedInstance<'a> {
             changed: false,
             has_read_messages: false,
             has_own_messages: false,
+            cancels_first,
+            charge,
         })))
     }
 
@@ -233,13 +248,13 @@ impl<'a> LockedInstance<'a> {
                 format!("child workflows are nested more than {MAX_CHILD_DEPTH} deep"),
             ));
         }
-        let definition = definitions::resolve(self.store, parent.owner.oid, name, parent.pinned)?;
+        let definition = definitions::resolve(self.store, parent.owner.oid, name, parent.pinned.as_ref())?;
         let launch = Launch {
             label: Some(name.to_owned()),
             database: parent.database.clone(),
             input: Some(input),
             parent: Some(Parent { instance: parent.number, task, depth }),
-            pinned: parent.pinned,
+            pinned: parent.pinned.clone(),
             tick: parent.context.variables.get(TICK_VARIABLE).cloned(),
             ..Launch::new(self.store, parent.owner.clone(), Source::Definition(definition))
         };
@@ -263,7 +278,10 @@ impl<'a> LockedInstance<'a> {
     ///
     /// What this transaction posted is left for later: a step that cancels its own instance must first commit.
     pub fn read_inbox(&mut self) -> Result<InboxProgress, Failure> {
-        let (messages, more) = inbox::read(self.store, self.instance.number);
+        let (mut messages, more) = inbox::read(self.store, self.instance.number);
+        if self.cancels_first {
+            messages.sort_by_key(|message| !matches!(message.event, Ok(Event::Cancel { .. })));
+        }
         self.has_read_messages = false;
         self.has_own_messages = messages.iter().any(|message| message.is_own);
         for message in messages.into_iter().filter(|message| !message.is_own) {
@@ -314,6 +332,9 @@ impl<'a> LockedInstance<'a> {
 
     pub fn save(mut self, handoff: Handoff) {
         let (store, now) = (self.store, self.now);
+        if self.cancels_first {
+            crash_counts::forgive(store.epoch().0, Subject::Instance(self.instance.number));
+        }
         if let Some(ending) = self.ending.take() {
             self.cursor.started_at.get_or_insert(now);
             cursor::table(store).delete(&[self.row]);

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{QueueIndex, Store};
 use crate::pg::table::{Row, RowHint, RowId, Scan, Table, Values};
-use crate::pg::{self, Timestamp, catalog};
+use crate::pg::{self, Timestamp, ToDatum, catalog};
 use crate::wakeups;
 
 /// The key's second column changes once in this many versions, and lookups take the highest. So under an
@@ -132,11 +132,6 @@ impl Cursor {
         self.start_at == Some(NEVER)
     }
 
-    pub fn step_queue(&self) -> StepQueueKey {
-        let home = catalog::current_database();
-        StepQueueKey { home, target: if self.target == 0 { home } else { self.target }, role: self.owner }
-    }
-
     pub fn write(&mut self, store: &Store, row: Option<RowId>, now: Micros) {
         self.version += 1;
         self.updated_at = now;
@@ -172,40 +167,39 @@ impl Cursor {
             wakeups::work(Work::Timers(at));
         }
         if let Some(at) = self.ready_at.filter(|_| offer) {
-            wakeups::offer(self.step_queue(), QueuePosition { at, id: self.instance });
+            wakeups::offer(step_queue(self.owner, self.target), QueuePosition { at, id: self.instance });
         }
     }
 }
 
 pub fn ready(store: &Store, queue: StepQueueKey, from: QueuePosition, limit: usize) -> Vec<QueuePosition> {
     let target = if queue.target == queue.home { 0 } else { queue.target };
-    let prefix: [&dyn crate::pg::ToDatum; 3] = [&store.stamp(), &queue.role, &target];
-    QueueIndex { table: table(store), index: c"cursor_ready", prefix: &prefix, time: "ready_at" }
-        .read(from, limit)
+    let mut index = QueueIndex::of_instances(store, table(store), c"cursor_ready", "ready_at");
+    index.prefix.extend([queue.role, target].map(|oid| Box::new(oid) as _));
+    index.read(from, limit)
 }
 
 pub fn timers(store: &Store, from: QueuePosition, limit: usize) -> Vec<QueuePosition> {
-    QueueIndex { table: table(store), index: c"cursor_wake", prefix: &[&store.stamp()], time: "wake_at" }
-        .read(from, limit)
+    QueueIndex::of_instances(store, table(store), c"cursor_wake", "wake_at").read(from, limit)
 }
 
-/// Offers the head of every queue, with one index probe for each.
-pub fn survey_step_queues(store: &Store) {
-    const NEXT: &str = "
-        SELECT owner, target, ready_at, instance FROM outlast.cursor
-        WHERE stamp = $1 AND ready_at IS NOT NULL AND (owner, target) >= ($2, $3)
-        ORDER BY owner, target, ready_at, instance LIMIT 1";
-    let mut from = Some(0u64);
-    while let Some(pair) = from {
-        let read = |row: &crate::pg::spi::Row| {
-            let mut cursor = Cursor::new(row.get("instance"), row.get("owner"), row.get("target"), None, 0);
-            cursor.ready_at = Some(row.get::<Timestamp>("ready_at").0);
-            cursor
-        };
-        let head = store.query(NEXT, &[&store.stamp(), &((pair >> 32) as u32), &(pair as u32)], read).pop();
-        from = head.and_then(|cursor| {
-            cursor.announce(true);
-            (u64::from(cursor.owner) << 32 | u64::from(cursor.target)).checked_add(1)
-        });
-    }
+/// Every step queue that has work, with its head. Each costs an index probe or two.
+pub fn step_queues(store: &Store) -> Vec<(StepQueueKey, QueuePosition)> {
+    let first = |equal: &[&dyn ToDatum], after: Oid| {
+        let from = after.checked_add(1)?;
+        table(store).first(Scan::on(c"cursor_ready", equal).at_least(&from), |row| {
+            let head = QueuePosition { at: row.get::<Timestamp>("ready_at").0, id: row.get("instance") };
+            (row.get::<Oid>("owner"), row.get::<Oid>("target"), head)
+        })
+    };
+    let stamp = store.stamp();
+    let heads = std::iter::successors(first(&[&stamp], 0), |(owner, target, _)| {
+        first(&[&stamp, owner], *target).or_else(|| first(&[&stamp], *owner))
+    });
+    heads.map(|(owner, target, head)| (step_queue(owner, target), head)).collect()
+}
+
+fn step_queue(role: Oid, target: Oid) -> StepQueueKey {
+    let home = catalog::current_database();
+    StepQueueKey { home, target: if target == 0 { home } else { target }, role }
 }

@@ -1,9 +1,11 @@
 //! Named workflows, whose versions never change, and who may use them.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use outlast_engine::{Failure, sqlstate};
 use outlast_graph::Graph;
+use serde::{Deserialize, Serialize};
 
 use super::{Store, instance};
 use crate::pg::table::{Row, Scan, Table};
@@ -39,9 +41,41 @@ pub fn graph(store: &Store, definition: i64) -> Result<Rc<Graph>, Failure> {
     Ok(instance::stored_graph(&column(store, definition, "graph").ok_or_else(missing)?))
 }
 
-/// The id of the newest definition of any name.
-pub fn newest(store: &Store) -> i64 {
-    table(store).first(Scan::on(c"definition_pkey", &[]).backward(), |row| row.get("id")).unwrap_or(0)
+/// The versions that an instance's children run: those that were current when it, or its first ancestor, was submitted.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Pin {
+    /// The id of the newest definition at that time.
+    pub newest: i64,
+    /// The versions of all that it could call. Ids are drawn before their transactions commit, so a definition with
+    /// an id below `newest` may appear later. Instances from release 0.1.0 have none.
+    pub versions: Vec<i64>,
+}
+
+impl Pin {
+    /// `None` for a graph that calls nothing.
+    pub fn of(store: &Store, caller: &Graph) -> Result<Option<Pin>, Failure> {
+        let called = |graph: &Graph| graph.called_names().into_iter().map(str::to_owned).collect::<Vec<_>>();
+        let (mut unseen, mut seen) = (called(caller), BTreeSet::new());
+        if unseen.is_empty() {
+            return Ok(None);
+        }
+        let newest = table(store).first(Scan::on(c"definition_pkey", &[]).backward(), |row| row.get("id"));
+        let mut pin = Pin { newest: newest.unwrap_or(0), versions: Vec::new() };
+        while let Some(name) = unseen.pop() {
+            let workflow = seen.insert(name.clone()).then(|| Workflow::find(store, &name)).flatten();
+            let version = |workflow: Workflow| {
+                workflow
+                    .current
+                    .filter(|current| *current <= pin.newest)
+                    .or_else(|| workflow.version_at(store, &pin))
+            };
+            if let Some(version) = workflow.and_then(version) {
+                unseen.extend(called(&*graph(store, version)?));
+                pin.versions.push(version);
+            }
+        }
+        Ok(Some(pin))
+    }
 }
 
 fn missing(name: &str) -> Failure {
@@ -49,14 +83,13 @@ fn missing(name: &str) -> Failure {
         .with_hint("Create it with df.define.")
 }
 
-/// The version of `name` that `role` would run, if it may: the one that was current when definition `pinned` was
-/// the newest, or else the one that is current now.
-pub fn resolve(store: &Store, role: Oid, name: &str, pinned: Option<i64>) -> Result<i64, Failure> {
+/// The version of `name` that `role` would run, if it may: the pinned one, or else the one that is current now.
+pub fn resolve(store: &Store, role: Oid, name: &str, pinned: Option<&Pin>) -> Result<i64, Failure> {
     let workflow = Workflow::require(store, name)?;
     let at_the_time = pinned.and_then(|pinned| workflow.version_at(store, pinned));
     let definition = at_the_time.or(workflow.current).ok_or_else(|| missing(name))?;
     // Falling through to a new owner's graph would run a stranger's code in an instance that never named it.
-    if at_the_time.is_none() && pinned.is_some_and(|pinned| pinned < workflow.first) {
+    if at_the_time.is_none() && pinned.is_some_and(|pinned| pinned.newest < workflow.first) {
         return Err(missing(name).with_detail("The name has passed to another role since the parent began."));
     }
     if !workflow.allows(store, role, Privilege::Submit) {
@@ -101,15 +134,16 @@ impl Workflow {
         self.current.is_some()
     }
 
-    fn version_at(&self, store: &Store, pinned: i64) -> Option<i64> {
-        if let Some(current) = self.current.filter(|current| *current <= pinned) {
+    fn version_at(&self, store: &Store, pin: &Pin) -> Option<i64> {
+        let key: [&dyn crate::pg::ToDatum; 1] = [&self.name];
+        if let Some(current) = self.current.filter(|current| pin.versions.contains(current)) {
             return Some(current);
         }
-        let key: [&dyn crate::pg::ToDatum; 1] = [&self.name];
-        let versions =
+        let mut versions: Vec<i64> =
             table(store)
                 .collect(Scan::on(c"definition_name_version_key", &key), usize::MAX, |row| row.get("id"));
-        versions.into_iter().filter(|id| (self.first..=pinned).contains(id)).max()
+        versions.retain(|id| (self.first..=pin.newest).contains(id));
+        versions.into_iter().max_by_key(|id| (pin.versions.contains(id), *id))
     }
 
     pub fn allows(&self, store: &Store, role: Oid, privilege: Privilege) -> bool {

@@ -57,7 +57,7 @@ pub fn post_depending(store: &Store, instance: i64, event: &Event, transaction: 
         ("event", &event.encode()),
     ]);
     if matches!(event, Event::Cancel { .. } | Event::Pause) {
-        wakeups::fence(store.anchor(), instance);
+        wakeups::fence(store.epoch().0, store.anchor(), instance);
     }
     wakeups::work(Work::Inbox(now));
 }
@@ -121,6 +121,5 @@ pub fn pending(store: &Store, instance: i64) -> Unread {
 
 /// Instances with messages, in the order of posting.
 pub fn arrivals(store: &Store, from: QueuePosition, limit: usize) -> Vec<QueuePosition> {
-    QueueIndex { table: table(store), index: c"inbox_posted", prefix: &[&store.stamp()], time: "posted_at" }
-        .read(from, limit)
+    QueueIndex::of_instances(store, table(store), c"inbox_posted", "posted_at").read(from, limit)
 }

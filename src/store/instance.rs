@@ -9,8 +9,10 @@ use outlast_graph::Graph;
 use outlast_roster::Oid;
 use serde::{Deserialize, Serialize};
 
+use super::definitions::Pin;
 use super::queues::Placement;
 use super::{Owner, Store, definitions};
+use crate::pg::datum::Array;
 use crate::pg::table::{Row, Scan, Table};
 use crate::pg::{self, Timestamp, catalog};
 use crate::settings;
@@ -28,8 +30,7 @@ pub struct Instance {
     pub definition: Option<i64>,
     pub placement: Option<Placement>,
     pub run_at: Option<Micros>,
-    /// Definitions up to this id existed when the instance, or its first ancestor, was submitted.
-    pub pinned: Option<i64>,
+    pub pinned: Option<Pin>,
     pub database: Option<String>,
     pub created_at: Micros,
 }
@@ -216,7 +217,11 @@ fn read(store: &Store, number: i64) -> Result<(Instance, usize), Failure> {
             definition: row.get("definition"),
             placement: read_placement(row),
             run_at: run_at(row),
-            pinned: row.get("pinned"),
+            pinned: row.get::<Option<i64>>("pinned").map(|newest| {
+                let versions =
+                    store.is_current().then(|| row.get::<Option<Array<i64>>>("versions")).flatten();
+                Pin { newest, versions: versions.map(|versions| versions.0).unwrap_or_default() }
+            }),
             database: row.get("database"),
             created_at: row.get::<Timestamp>("created_at").0,
         };

@@ -90,6 +90,15 @@ pub fn claim(
     }
 }
 
+fn by_age(store: &Store) -> QueueIndex<'static> {
+    QueueIndex::of_instances(store, table(store), c"submission_expiry", "filed_at")
+}
+
+pub fn next_expiry(store: &Store) -> Option<QueuePosition> {
+    let oldest = by_age(store).read(QueuePosition::FIRST, 1).pop()?;
+    Some(QueuePosition { at: oldest.at + settings::key_retention(), ..oldest })
+}
+
 /// Forgets one batch of keys, starting at `from`. Returns when the next is due.
 pub fn purge(store: &Store, from: &mut QueuePosition, now: Time) -> Time {
     const FORGET: &str = "
@@ -98,13 +107,7 @@ pub fn purge(store: &Store, from: &mut QueuePosition, now: Time) -> Time {
     const KEEP: &str = "
         UPDATE outlast.submission SET filed_at = $2
         WHERE ctid = (SELECT ctid FROM outlast.submission WHERE instance = $1 FOR UPDATE SKIP LOCKED)";
-    let queue = QueueIndex {
-        table: table(store),
-        index: c"submission_expiry",
-        prefix: &[&store.stamp()],
-        time: "filed_at",
-    };
-    let (oldest, retention) = (queue.read(*from, BATCH), settings::key_retention());
+    let (oldest, retention) = (by_age(store).read(*from, BATCH), settings::key_retention());
     for position in &oldest {
         if position.at + retention > now {
             return position.at + retention;

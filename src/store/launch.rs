@@ -9,10 +9,12 @@ use outlast_roster::{EARLIEST, NEVER, Oid};
 use serde::{Deserialize, Serialize};
 
 use super::cursor::Cursor;
+use super::definitions::Pin;
 use super::instance::{self, Parent};
 use super::queues::{self, Placement};
 use super::{Owner, Store, definitions};
-use crate::pg::table::{Row, Scan, Table};
+use crate::pg::datum::Array;
+use crate::pg::table::{Row, Scan, Table, Values};
 use crate::pg::{Timestamp, catalog, process};
 use crate::settings;
 
@@ -40,7 +42,7 @@ pub struct Launch {
     /// The tick of the schedule that starts it, or started its first ancestor.
     pub tick: Option<String>,
     pub parent: Option<Parent>,
-    pub pinned: Option<i64>,
+    pub pinned: Option<Pin>,
     pub key: Option<String>,
     pub placement: Option<Placement>,
     pub run_at: Option<Micros>,
@@ -83,19 +85,20 @@ impl Launch {
         }
         let target = target(self.database.as_deref())?;
         let mut variables = self.variables.clone().unwrap_or_else(|| capture(self.owner.oid, &graph));
-        let calls = graph.called_names().into_iter().next().is_some();
-        let pinned = self.pinned.or_else(|| calls.then(|| definitions::newest(store)));
+        let pinned = self.pinned.clone().map_or_else(|| Pin::of(store, &graph), |pin| Ok(Some(pin)))?;
+        let (newest, versions) = pinned.map(|pin| (pin.newest, Array(pin.versions))).unzip();
         variables.extend(self.tick.clone().map(|tick| (TICK_VARIABLE.to_owned(), tick)));
         let input = self.input.as_ref().map(|input| payload("input", input)).transpose()?;
         let now = process::now();
-        instance::table(store).insert(&[
+        let seed = process::random::<16>();
+        let values: &Values = &[
             ("id", &self.id()),
             ("number", &self.number),
             ("stamp", &store.stamp()),
             ("owner", &self.owner.oid),
             ("owner_name", &self.owner.name),
             ("created_at", &Timestamp(now)),
-            ("seed", &process::random::<16>().as_slice()),
+            ("seed", &seed.as_slice()),
             ("graph", &text),
             ("definition", &definition),
             ("label", &self.label),
@@ -105,13 +108,16 @@ impl Launch {
             ("parent", &self.parent.map(|parent| parent.instance)),
             ("parent_task", &self.parent.map(|parent| parent.task.0 as i64)),
             ("depth", &self.parent.map(|parent| parent.depth)),
-            ("pinned", &pinned),
+            ("pinned", &newest),
             ("key", &self.key),
             ("run_at", &self.run_at.map(Timestamp)),
             ("queue", &self.placement.as_ref().map(|placement| &placement.queue)),
             ("partition_key", &self.placement.as_ref().and_then(|placement| placement.partition.as_ref())),
             ("priority", &self.placement.as_ref().map(|placement| placement.priority)),
-        ]);
+            ("versions", &versions),
+        ];
+        // Until the extension is updated, the table lacks the last of these.
+        instance::table(store).insert(&values[..values.len() - usize::from(!store.is_current())]);
         let cursor =
             Cursor::new(self.number, self.owner.oid, target, Some(self.run_at.unwrap_or(EARLIEST)), now);
         enter(store, cursor, self.placement.is_some(), graph.starts_with_sql());

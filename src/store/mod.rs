@@ -9,6 +9,7 @@ pub mod instance;
 pub mod journal;
 pub mod keys;
 pub mod launch;
+mod queue_index;
 pub mod queues;
 pub mod repair;
 pub mod retention;
@@ -21,14 +22,14 @@ use std::ffi::CStr;
 use std::marker::PhantomData;
 
 use outlast_engine::{Failure, sqlstate};
-use outlast_roster::{QueuePosition, Time};
 use serde::{Deserialize, Serialize};
 
+pub use self::queue_index::QueueIndex;
 use self::version::SchemaVersion;
 use crate::pg::datum::FromCell;
 use crate::pg::table::{Row, Scan, Table};
 use crate::pg::xact::{self, Durability};
-use crate::pg::{self, Oid, Timestamp, ToDatum, WorkError, catalog, lock, shmem, spi};
+use crate::pg::{self, Oid, ToDatum, WorkError, catalog, lock, shmem, spi};
 
 /// One installation of the extension in this database: the extension's OID.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -224,38 +225,5 @@ impl Store {
 impl Owner {
     pub fn current() -> Result<Owner, Failure> {
         catalog::current_role().map(|role| Owner { oid: role.oid, name: role.name })
-    }
-}
-
-/// A queue: an index on (`prefix` columns, time, instance).
-pub struct QueueIndex<'a> {
-    pub table: Table,
-    pub index: &'static CStr,
-    pub prefix: &'a [&'a dyn ToDatum],
-    pub time: &'static str,
-}
-
-impl QueueIndex<'_> {
-    /// Up to `limit` entries, from `from` on.
-    pub fn read(&self, from: QueuePosition, limit: usize) -> Vec<QueuePosition> {
-        let position =
-            |row: &Row| QueuePosition { at: row.get::<Timestamp>(self.time).0, id: row.get("instance") };
-        let (at, mut found) = (Timestamp(from.at), Vec::new());
-        let mut later: Time = from.at;
-        // Starting inside a run of equal times takes a scan of its own, or each batch would pass the run again.
-        if from.id > 0 {
-            let prefix = [self.prefix, &[&at]].concat();
-            found = self.table.collect(Scan::on(self.index, &prefix).at_least(&from.id), limit, position);
-            later = later.saturating_add(1);
-        }
-        if found.len() < limit {
-            let later = Timestamp(later);
-            found.extend(self.table.collect(
-                Scan::on(self.index, self.prefix).at_least(&later),
-                limit - found.len(),
-                position,
-            ));
-        }
-        found
     }
 }

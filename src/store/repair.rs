@@ -68,7 +68,7 @@ pub fn fork(store: &Store, number: i64, node: NodeId) -> Result<String, Failure>
         database: from.database.clone(),
         input: from.context.input.clone(),
         variables: Some(from.context.variables.clone()),
-        pinned: from.pinned,
+        pinned: from.pinned.clone(),
         placement: from.placement.clone(),
         ..Launch::new(store, from.owner.clone(), graph)
     };

@@ -12,17 +12,20 @@ const BATCH: usize = 48;
 const UNLOCKING: Time = 10 * SECOND;
 const SURVEY_AFTER: Time = 600 * SECOND;
 
+/// The index leaves out instances with a failed undo, which somebody has yet to see to.
+fn endings(store: &Store) -> QueueIndex<'static> {
+    QueueIndex::of_instances(store, ending::table(store), c"ending_expiry", "ended_at")
+}
+
+pub fn next_expiry(store: &Store) -> Option<QueuePosition> {
+    let oldest = endings(store).read(QueuePosition::FIRST, 1).pop()?;
+    Some(QueuePosition { at: oldest.at + settings::retention()?, ..oldest })
+}
+
 /// Deletes one batch, starting at `from`. Returns when the next is due.
 pub fn purge(store: &Store, from: &mut QueuePosition, now: Time) -> Time {
     let Some(retention) = settings::retention() else { return NEVER };
-    // The index leaves out instances with a failed undo, which somebody has yet to see to.
-    let queue = QueueIndex {
-        table: ending::table(store),
-        index: c"ending_expiry",
-        prefix: &[&store.stamp()],
-        time: "ended_at",
-    };
-    let oldest = queue.read(*from, BATCH);
+    let oldest = endings(store).read(*from, BATCH);
     for position in &oldest {
         if position.at + retention > now {
             return position.at + retention;

@@ -207,7 +207,6 @@ pub fn run(store: &Store, now: Time) -> Result<Time, Failure> {
     const MISPLANNED: &str = "
         SELECT name FROM outlast.schedule
         WHERE stamp = $1 AND next_run_at IS NOT NULL AND planned_at > $2 LIMIT $3 FOR UPDATE SKIP LOCKED";
-    const NEXT: &str = "SELECT min(next_run_at) FROM outlast.schedule WHERE stamp = $1 AND next_run_at > $2";
     const READ: &str = "SELECT *, owner AS role_id FROM outlast.schedule WHERE name = $1";
     let names = |(sql, time)| {
         store
@@ -231,8 +230,12 @@ pub fn run(store: &Store, now: Time) -> Result<Time, Failure> {
             return Ok(now);
         }
     }
-    let after =
-        |time| store.value::<Timestamp>(NEXT, &[&store.stamp(), &Timestamp(time)]).map_or(NEVER, |at| at.0);
+    let after = |time| first_due(store, time).unwrap_or(NEVER);
     let earliest = after(Time::MIN);
     Ok(if earliest > now { earliest } else { after(now).min(now + LOCKED_PAUSE) })
+}
+
+pub fn first_due(store: &Store, after: Time) -> Option<Time> {
+    const NEXT: &str = "SELECT min(next_run_at) FROM outlast.schedule WHERE stamp = $1 AND next_run_at > $2";
+    store.value::<Timestamp>(NEXT, &[&store.stamp(), &Timestamp(after)]).map(|at| at.0)
 }

@@ -7,7 +7,7 @@ use super::{Worker, visits};
 use crate::pg::xact::Durability;
 use crate::store::queues::Admitter;
 use crate::store::{cursor, keys, retention, schedules};
-use crate::{delivery, fault, settings};
+use crate::{delivery, fault, settings, wakeups};
 
 pub struct Chores {
     admitter: Option<Admitter>,
@@ -23,7 +23,7 @@ impl Chores {
 
     pub fn survey(&mut self, worker: &Worker, due: &mut DueWork) -> Result<(), Failure> {
         worker.transact(Durability::Deferred, |store| {
-            cursor::survey_step_queues(store);
+            cursor::step_queues(store).into_iter().for_each(|(queue, head)| wakeups::offer(queue, head));
             Ok(())
         })?;
         due.survey.set(NEVER);

@@ -146,7 +146,9 @@ impl Dispatcher {
         let Worker { ticket, job, .. } = self.worker;
         let (now, busy) = (process::now(), self.delivery.is_busy());
         let idle = next > now && !busy;
+        let in_flight_from = self.delivery.in_flight_from();
         let woken = shmem::roster(|roster| {
+            roster.note_in_flight(ticket, in_flight_from, now);
             // Not sooner, or dispatchers that die of every response would be restarted with no back-off.
             if idle || has_lasted {
                 roster.unblock(job);

@@ -9,6 +9,7 @@ use crate::pg::xact::Durability;
 use crate::runtime::assignment::{Assignment, Claimant};
 use crate::runtime::locked_instance::{Handoff, InboxProgress, LockOutcome, LockedInstance};
 use crate::store::Epoch;
+use crate::{crash_counts, fences};
 
 pub struct Local(pub Epoch);
 
@@ -30,6 +31,7 @@ impl Home for Local {
         else {
             return Ok(Verdict::Unwanted);
         };
+        fences::before_checkpoint(self.0.0);
         // The inbox comes first: a cancel that has committed must stop this step, wherever it stands in line.
         while locked.read_inbox()? == InboxProgress::Behind && locked.has_read_messages() {}
         // The compare-and-set: a task is live until its outcome is recorded, and the lock is held until commit.
@@ -42,6 +44,8 @@ impl Home for Local {
         locked.tick();
         // A step that pauses or cancels its own instance must be heard before the next is claimed.
         let yielding = yielding || locked.has_own_messages;
+        // A recent crash may have come from preparing the next step, and must not take this one along again.
+        let yielding = yielding || crash_counts::is_suspect(locked.instance.created_at);
         Ok(Verdict::Recorded(claimant.conclude(*locked, yielding)))
     }
 }

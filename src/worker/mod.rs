@@ -21,7 +21,7 @@ use crate::pg::error::{self, Level};
 use crate::pg::xact::{self, Durability};
 use crate::pg::{self, WorkError, guc, process, shmem};
 use crate::store::{Epoch, Store};
-use crate::{fault, settings};
+use crate::{crash_counts, fault, settings};
 
 thread_local! {
     static TICKET: Cell<Option<SlotTicket>> = const { Cell::new(None) };
@@ -47,7 +47,11 @@ pub fn main(ticket: SlotTicket) -> Result<(), Failure> {
             shmem::roster(|roster| roster.dismiss(ticket, now));
             Ok(())
         }
-        Err(error) => Err(error.into()),
+        Err(error) => {
+            let failure = Failure::from(error);
+            note_trouble(ticket, &format!("a worker of pg_outlast stopped: {}", failure.message));
+            Err(failure)
+        }
         Ok(()) => {
             fault::point("worker.retire");
             let now = process::now();
@@ -72,6 +76,7 @@ fn serve(ticket: SlotTicket) -> Result<(), Failure> {
     else {
         return Ok(());
     };
+    crash_counts::watch();
     // These come before the connection, so that the role's and the database's settings override them.
     guc::prefer(c"TimeZone", c"UTC");
     guc::prefer(c"DateStyle", c"ISO, MDY");
@@ -142,6 +147,15 @@ impl Worker {
     }
 }
 
+fn note_trouble(ticket: SlotTicket, message: &str) {
+    let now = process::now();
+    shmem::roster(|roster| {
+        if let Some(database) = roster.slot(ticket).map(|slot| slot.job.home()) {
+            roster.meet_trouble(database, message, now);
+        }
+    });
+}
+
 fn tolerate(ticket: SlotTicket, doing: &str, failure: Failure) -> Result<(), Failure> {
     const REMEMBERED: usize = 1000;
     let failure = match WorkError::from(failure) {
@@ -149,6 +163,7 @@ fn tolerate(ticket: SlotTicket, doing: &str, failure: Failure) -> Result<(), Fai
         fatal => return Err(fatal.into()),
     };
     let message = format!("pg_outlast could not {doing}: {}", failure.message);
+    note_trouble(ticket, &message);
     let is_news = if failure.sqlstate == sqlstate::DISK_FULL {
         let now = process::now();
         shmem::roster(|roster| roster.full_disk.meet(now))
@@ -157,10 +172,8 @@ fn tolerate(ticket: SlotTicket, doing: &str, failure: Failure) -> Result<(), Fai
     };
     if is_news {
         // The detail may quote somebody's data.
-        error::report(
-            Level::Warning,
-            &Failure::new(&failure.sqlstate, message).with_hint("It will try again."),
-        );
+        let hint = failure.hint.unwrap_or_else(|| "It will try again.".to_owned());
+        error::report(Level::Warning, &Failure::new(&failure.sqlstate, message).with_hint(hint));
     }
     Ok(())
 }

@@ -22,19 +22,25 @@ pub struct Armed(PathBuf);
 
 impl Armed {
     pub fn point(cluster: &Cluster, name: &str, fault: Fault) -> Self {
-        Self::write(cluster, name, &format!("{fault:?}").to_lowercase())
+        Self::script(cluster, name, &format!("{fault:?}").to_lowercase())
     }
 
     /// Kills every other worker to get there, `times` in all, so that the work gets a little further each time.
     pub fn stutter(cluster: &Cluster, name: &str, times: usize) -> Self {
-        Self::write(cluster, name, &"kill pass ".repeat(times))
+        Self::script(cluster, name, &"kill pass ".repeat(times))
+    }
+
+    /// The fault strikes each of the next `times` workers to get there.
+    pub fn repeated(cluster: &Cluster, name: &str, fault: Fault, times: usize) -> Self {
+        Self::script(cluster, name, &format!("{fault:?} ").to_lowercase().repeat(times))
     }
 
     pub fn switch(cluster: &Cluster, name: &str) -> Self {
-        Self::write(cluster, name, "")
+        Self::script(cluster, name, "")
     }
 
-    fn write(cluster: &Cluster, name: &str, action: &str) -> Self {
+    /// One action for each worker that gets there, in order.
+    pub fn script(cluster: &Cluster, name: &str, action: &str) -> Self {
         let directory = cluster.server().data_dir().join("outlast_faults");
         fs::create_dir_all(&directory).unwrap();
         // The server may be another account's.

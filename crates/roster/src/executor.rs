@@ -82,6 +82,12 @@ impl Roster {
         self.active().find(|slot| slot.claims.iter().flatten().any(|claim| claim.step == step))
     }
 
+    /// Whether an executor has claimed a step of the instance.
+    pub fn is_running(&self, database: Oid, instance: i64) -> bool {
+        let mut claims = self.active().flat_map(|slot| slot.claims).flatten();
+        claims.any(|claim| claim.step.database == database && claim.step.instance == instance)
+    }
+
     /// Claims the first of `steps` that is free, and says whether another is free too.
     ///
     /// The caller holds the instance's lock, so `steps` is current. An earlier claim stays until

@@ -10,6 +10,7 @@ mod plain;
 mod plan;
 mod request;
 mod slot;
+mod trouble;
 mod types;
 mod work;
 
@@ -18,6 +19,7 @@ pub use plain::Plain;
 pub use plan::{SlotLimits, SlotPlan};
 pub use request::{RequestEntry, RequestState};
 pub use slot::WorkerExit;
+pub use trouble::Trouble;
 pub use types::*;
 pub use work::{Deadline, DueWork, Watermark, Work};
 
@@ -39,6 +41,8 @@ plain_struct! {
         pub disabled: bool,
         /// When the server last came up from a crash.
         pub unclean_at: Time,
+        /// When a worker last exited without having been asked to.
+        pub died_at: Time,
         /// A database didn't fit, so the launcher must look into all of them again.
         pub overflowed: bool,
         /// A role was renamed, which the launcher must tell every database.
@@ -50,6 +54,7 @@ plain_struct! {
         pub step_queues: ArrayVec<StepQueue, MAX_STEP_QUEUES>,
         holds: ArrayVec<Hold, 256>,
         requests: ArrayVec<RequestEntry, 128>,
+        troubles: ArrayVec<Trouble, 64>,
         serial: u64,
         /// Step queues with work, no executor and no prospect of one unless somebody yields.
         starved_queues: u32,

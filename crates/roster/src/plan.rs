@@ -242,6 +242,22 @@ impl Roster {
         usize::from(homeless > 0 && self.executors() >= self.limits.slots as usize)
     }
 
+    /// Whether `database` has a dispatcher or could have one, and nobody has told its workers to wait.
+    pub fn may_serve(&self, database: Oid, now: Time) -> bool {
+        let has_slot = self.dispatcher(database).is_some() || self.slots.len() < self.limits.slots as usize;
+        let is_closed = self.database(database).is_some_and(|entry| entry.block.is_deliberate(now));
+        has_slot && !self.disabled && !self.is_held(database) && !is_closed
+    }
+
+    /// Whether an executor is idle or could be started, and the queue has not been told to wait.
+    pub fn has_executor_for(&self, key: StepQueueKey, now: Time) -> bool {
+        let is_idle = |slot: &Slot| matches!(slot.job, Job::Executor(_)) && slot.phase == SlotPhase::Idle;
+        let has_room = self.executor_fits() && self.slots.len() < self.limits.slots as usize;
+        let is_closed =
+            self.step_queues.iter().any(|queue| queue.key == key && queue.block.is_deliberate(now));
+        (has_room || self.active().any(is_idle)) && !is_closed && !self.is_held(key.target)
+    }
+
     /// Whether work of `database` waits because every worker slot is taken.
     pub fn waiting_for_slots(&self, database: Oid, now: Time) -> bool {
         let unserved = |queue: &StepQueue| {

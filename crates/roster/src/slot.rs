@@ -53,6 +53,13 @@ impl Roster {
         self.launcher.filter(|_| idle && self.is_contended())
     }
 
+    /// A dispatcher says this each time round its loop. Requests due before `from` are not on the wire.
+    pub fn note_in_flight(&mut self, ticket: SlotTicket, from: Time, now: Time) {
+        if let Some(slot) = self.slot_mut(ticket) {
+            (slot.in_flight_from, slot.seen_at) = (from, now);
+        }
+    }
+
     /// Whether somebody waits for a slot that an idle worker could give up.
     pub fn is_contended(&self) -> bool {
         self.starved_queues > 0 || self.starved_databases > 0
@@ -179,6 +186,7 @@ impl Roster {
         if evicted {
             return WorkerExit::Clean;
         }
+        self.died_at = now;
         self.block(slot.job, Reason::Failing, now);
         WorkerExit::Died
     }

@@ -96,6 +96,9 @@ plain_struct! {
         pub epoch: Option<Oid>,
         /// Set while a dispatcher has requests in flight and so can't leave at short notice.
         pub sending_since: Option<Time>,
+        /// The earliest due time of the requests that a dispatcher had in flight when it was last seen.
+        pub in_flight_from: Time,
+        pub seen_at: Time,
         /// The lowest position announced in the queue since this executor began its scan.
         pub floor: QueuePosition,
         /// The instance that this executor took from its queue, and must give back unless it sees it through.
@@ -229,6 +232,11 @@ impl Block {
     pub fn holds(&self, now: Time) -> bool {
         // No block lasts longer than the longest back-off, even when the clock is set back.
         self.reason.is_some() && now < self.until && self.until - now <= Self::LONGEST
+    }
+
+    /// Whether it follows from how the server is set up, and not from a fault.
+    pub(crate) fn is_deliberate(&self, now: Time) -> bool {
+        self.holds(now) && !matches!(self.reason, Some(Reason::Failing | Reason::Refused))
     }
 
     const LONGEST: Time = 30 * SECOND;

@@ -17,8 +17,8 @@ const LAYERS: &[&[&str]] = &[
     &["runtime"],
     &["delivery"],
     &["store"],
-    &["wakeups"],
-    &["settings", "fault"],
+    &["wakeups", "crash_counts"],
+    &["settings", "fault", "fences"],
     &["pg"],
 ];
 

@@ -33,3 +33,8 @@ BEGIN
     RETURN QUERY SELECT * FROM outlast.outlast_health(NULL);
 END
 $$;
+
+CREATE FUNCTION outlast._health_progress() RETURNS SETOF outlast.finding
+    LANGUAGE c AS 'MODULE_PATHNAME', 'outlast_progress_health_wrapper';
+COMMENT ON FUNCTION outlast._health_progress IS 'Health checks for work that stands still, and for recurring errors.';
+REVOKE ALL ON FUNCTION outlast._health_progress FROM PUBLIC;

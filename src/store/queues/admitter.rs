@@ -10,7 +10,7 @@ use super::rate::Window;
 use crate::pg::lock::{self, LockWait};
 use crate::pg::table::Scan;
 use crate::pg::{Timestamp, ToDatum, process};
-use crate::store::{QueueIndex, Store, cursor, inbox, instance};
+use crate::store::{Store, cursor, inbox, instance};
 
 const NOTICES: usize = 256;
 /// Each admitted instance is locked until the commit, and the lock table is shared.
@@ -82,9 +82,7 @@ impl Admitter {
 
     fn read_notices(&mut self, store: &Store, now: Time) -> Time {
         let table = store.table(c"queue_notice");
-        let found =
-            QueueIndex { table, index: c"queue_notice_due", prefix: &[&store.stamp()], time: "due_at" }
-                .read(self.read, NOTICES);
+        let found = super::notices(store).read(self.read, NOTICES);
         for position in &found {
             if position.at > now {
                 self.read = *position;

@@ -12,7 +12,7 @@ use outlast_roster::Work;
 use serde::{Deserialize, Serialize};
 
 pub use self::admitter::Admitter;
-use super::Store;
+use super::{QueueIndex, Store};
 use crate::pg::table::Scan;
 use crate::pg::{Interval, Timestamp, process};
 use crate::wakeups;
@@ -73,4 +73,8 @@ pub fn notify(store: &Store, instance: i64, not_before: Option<Micros>) {
         ("due_at", &Timestamp(at)),
     ]);
     wakeups::work(Work::Queues(at));
+}
+
+pub fn notices(store: &Store) -> QueueIndex<'static> {
+    QueueIndex::of_instances(store, store.table(c"queue_notice"), c"queue_notice_due", "due_at")
 }

@@ -51,3 +51,19 @@ fn endless_recursion_fails_at_a_limit() {
     assert!(failure(&db, &db.value("SELECT df.submit('again')")).starts_with("54"));
     cluster.assert_no_crash();
 }
+
+#[test]
+fn a_definition_that_commits_out_of_order_does_not_reach_a_running_parent() {
+    let (cluster, db) = start();
+    db.execute("SELECT df.define('leaf', note('old')), df.define('middle', df.call('leaf'))");
+    let deploy = cluster.connect();
+    deploy.execute("BEGIN; SELECT df.define('leaf', note('new'))");
+    db.execute("SELECT df.define('later', 'SELECT 1')");
+    let id = db.start("df.call('leaf') ~> df.wait_for_signal('go') ~> df.call('middle')");
+    db.wait_for("SELECT count(*) FROM log", 1);
+    deploy.execute("COMMIT");
+    db.execute(format!("SELECT df.send('{id}', 'go')"));
+    db.result(&id);
+    db.run("df.call('middle')");
+    assert_eq!(log(&db), "old old new");
+}

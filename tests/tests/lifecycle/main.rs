@@ -3,10 +3,13 @@
 //! "Doesn't wait" is shown by cause, not by a clock: the statement returns while a step that can't end runs.
 
 mod backups;
+mod blame;
 mod chaos;
 mod databases;
 mod epochs;
+mod fences;
 mod full_disk;
+mod health;
 mod named;
 mod outages;
 mod ownership;

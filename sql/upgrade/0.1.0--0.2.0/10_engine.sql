@@ -1,0 +1,1 @@
+ALTER TABLE outlast.instance ADD versions bigint[];

@@ -1,0 +1,142 @@
+//! The health checks that look at symptoms: due work that doesn't advance, and errors that keep coming back.
+
+use std::time::{Duration, Instant};
+
+use outlast_engine::Failure;
+use outlast_roster::{MAX_SLOTS, QueuePosition, SECOND, Time};
+
+use crate::pg::{self, Call, Reply, catalog, guc, process, shmem, wal, xact};
+use crate::store::{Store, cursor, inbox, instance, keys, queues, retention, schedules};
+use crate::{delivery, export, settings};
+
+export!(outlast_progress_health);
+
+const OVERDUE: Time = 10 * SECOND;
+/// Old work is also at the head of a long queue that is being served, or of one that was just committed. So a head is
+/// watched for this long before it is reported.
+const RECHECK: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Step,
+    Timer,
+    Inbox,
+    Admission,
+    Tick,
+    Request,
+    Expiry,
+}
+
+/// The work that is first in its line. Its position's time is when it became due.
+type Head = (Kind, QueuePosition);
+
+fn outlast_progress_health(call: &Call) -> Result<Reply, Failure> {
+    let (store, database) = (Store::open()?, catalog::current_database());
+    let stalled = if is_running() { stalled(&store) } else { Vec::new() };
+    let now = process::now();
+    let stalled: Vec<String> = stalled.into_iter().map(|head| describe(head, now)).collect();
+    let troubles: Vec<String> = shmem::roster(|roster| {
+        let troubles = roster.recurring_troubles(database, now);
+        troubles
+            .map(|it| format!("{} ({} times in {} s)", it.text(), it.count, (now - it.first_at) / SECOND))
+            .collect()
+    });
+    call.rows(|rows| {
+        let check = |name: &str, problems: &[String], [fine, opening, hint]: [&str; 3]| match problems.len() {
+            0 => rows.add(&[&name, &"ok", &fine, &None::<String>]),
+            count => {
+                let detail = format!("{opening}{}.", problems[..count.min(8)].join("; "));
+                rows.add(&[&name, &"error", &detail, &hint]);
+            }
+        };
+        let texts = [
+            "No due work is standing still.",
+            "Due work is not advancing, though a worker is free: ",
+            "See the other rows, the server log, and what the workers wait for in pg_stat_activity.",
+        ];
+        check("progress", &stalled, texts);
+        let texts =
+            ["No error keeps recurring.", "", "The work is held, and goes on once the cause is mended."];
+        check("engine_errors", &troubles, texts);
+        Ok(())
+    })
+}
+
+/// Otherwise work is meant to wait, and another check says why.
+fn is_running() -> bool {
+    let (database, now) = (catalog::current_database(), process::now());
+    settings::ENABLED.get() && !wal::in_recovery() && shmem::roster(|roster| roster.may_serve(database, now))
+}
+
+fn stalled(store: &Store) -> Vec<Head> {
+    let (cutoff, began) = (process::now() - OVERDUE, Instant::now());
+    let mut stalled = overdue(store, cutoff);
+    while !stalled.is_empty() && began.elapsed() < RECHECK {
+        process::reset_latch();
+        process::check_interrupts();
+        process::wait(RECHECK / 20, None);
+        let still = overdue(store, cutoff);
+        stalled.retain(|head| still.contains(head));
+    }
+    stalled
+}
+
+fn overdue(store: &Store, cutoff: Time) -> Vec<Head> {
+    const FIRST: QueuePosition = QueuePosition::FIRST;
+    let heads = |kind| match kind {
+        Kind::Step => steps(store),
+        Kind::Timer => cursor::timers(store, FIRST, 1),
+        Kind::Inbox => inbox::arrivals(store, FIRST, 1),
+        Kind::Admission => queues::notices(store).read(FIRST, 1),
+        Kind::Tick => schedules::first_due(store, Time::MIN).map(QueuePosition::at).into_iter().collect(),
+        Kind::Request => delivery::overdue_requests(store, cutoff),
+        Kind::Expiry => {
+            [retention::next_expiry(store), keys::next_expiry(store), delivery::next_expiry(store)]
+                .into_iter()
+                .flatten()
+                .collect()
+        }
+    };
+    let mut found = Vec::new();
+    for kind in
+        [Kind::Step, Kind::Timer, Kind::Inbox, Kind::Admission, Kind::Tick, Kind::Request, Kind::Expiry]
+    {
+        // Somebody's lock on one table must not hide what is known of the others.
+        match xact::nested(|| Ok(guc::with(&[(c"lock_timeout", c"100ms")], || heads(kind)))) {
+            Ok(heads) => {
+                found.extend(heads.into_iter().filter(|head| head.at <= cutoff).map(|head| (kind, head)))
+            }
+            Err(failure) if super::is_interrupt(&failure) => pg::raise(failure),
+            // Workers that have such work fail in the same way, and that is reported with its text.
+            Err(_) => {}
+        }
+    }
+    found
+}
+
+/// For each role that could have an executor, its first instance that has none.
+fn steps(store: &Store) -> Vec<QueuePosition> {
+    let now = process::now();
+    let unserved = |(queue, _)| {
+        let ready = cursor::ready(store, queue, QueuePosition::FIRST, 2 * MAX_SLOTS + 1);
+        shmem::roster(|roster| {
+            let waiting = ready.into_iter().find(|position| !roster.is_running(queue.home, position.id));
+            waiting.filter(|_| roster.has_executor_for(queue, now))
+        })
+    };
+    cursor::step_queues(store).into_iter().filter_map(unserved).collect()
+}
+
+fn describe((kind, head): Head, now: Time) -> String {
+    let id = instance::id(head.id);
+    let what = match kind {
+        Kind::Step => format!("a step of instance {id}"),
+        Kind::Timer => format!("a timer of instance {id}"),
+        Kind::Inbox => format!("the inbox of instance {id}"),
+        Kind::Admission => format!("an admission after instance {id} came to or left its queue"),
+        Kind::Tick => "a schedule's tick".to_owned(),
+        Kind::Request => format!("request {}", head.id),
+        Kind::Expiry => "the expiry of old rows".to_owned(),
+    };
+    format!("{what}, due for {} s", now.saturating_sub(head.at) / SECOND)
+}

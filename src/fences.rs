@@ -1,0 +1,66 @@
+//! Keeping a step from committing just after the cancel or pause of its instance.
+//!
+//! Posting takes no lock, so that an open transaction holds nobody up. But a checkpoint could then find the inbox
+//! empty, and commit a moment after the cancel does. So the poster holds a lock that checkpoints need, for the moment
+//! of its commit: a checkpoint either commits first, or reads the inbox afterwards.
+
+use std::collections::BTreeSet;
+
+use crate::pg::Oid;
+use crate::pg::lock::{self, LockWait, Mode};
+
+/// A transaction that cancels more instances than this stops all checkpoints instead, to spare the lock table.
+const MAX_INSTANCES: usize = 32;
+/// Locks within an epoch. Every step's checkpoint shares the first.
+const CHECKPOINTS: i64 = 0;
+/// Every prepared transaction that has cancelled something shares this one, which also outlasts a restart.
+const PREPARED: i64 = 1;
+
+/// What one transaction has cancelled or paused.
+pub struct Fences {
+    epoch: Oid,
+    anchor: Oid,
+    instances: BTreeSet<i64>,
+}
+
+impl Fences {
+    pub fn new(epoch: Oid, anchor: Oid) -> Self {
+        Self { epoch, anchor, instances: BTreeSet::new() }
+    }
+
+    pub fn add(&mut self, instance: i64) {
+        if self.instances.len() <= MAX_INSTANCES {
+            self.instances.insert(instance);
+        }
+    }
+
+    pub fn before_commit(self) {
+        if self.instances.len() > MAX_INSTANCES {
+            lock::number(self.epoch, CHECKPOINTS, Mode::Share, LockWait::Yes);
+            return;
+        }
+        for instance in self.instances {
+            lock::own_number(self.anchor, instance, LockWait::Yes);
+        }
+    }
+
+    /// It may stay prepared for hours, so it stops nothing yet.
+    pub fn before_prepare(self) {
+        lock::number(self.epoch, PREPARED, Mode::RowExclusive, LockWait::Yes);
+    }
+}
+
+/// The session that finishes a prepared transaction can't know what that cancelled, only whether any has.
+pub fn before_commit_prepared(epoch: Oid) {
+    if lock::number(epoch, PREPARED, Mode::Share, LockWait::No) {
+        lock::release(epoch, PREPARED, Mode::Share);
+    } else {
+        lock::number(epoch, CHECKPOINTS, Mode::Share, LockWait::Yes);
+    }
+}
+
+/// For a step's checkpoint, once it has the instance's lock and before it reads the inbox. In the other order, it
+/// would hold this lock while waiting for that one, and could deadlock with a poster that has it.
+pub fn before_checkpoint(epoch: Oid) {
+    lock::number(epoch, CHECKPOINTS, Mode::RowExclusive, LockWait::Yes);
+}
