@@ -4,7 +4,7 @@ use outlast_testkit::wait_until;
 use outlast_tests::chaos::{Chaos, Commits};
 
 use crate::parked::{self, Parked};
-use crate::{Build, UPDATE};
+use crate::{Build, UPDATE, assert_update_is_asked_for, update};
 
 const FAULTS: usize = 12;
 
@@ -16,6 +16,38 @@ fn used(release: &Build, seed: u64) -> (Parked, Chaos) {
     parked.fill(&chaos.workload.cluster);
     (0..FAULTS).for_each(|_| chaos.strike());
     (parked, chaos)
+}
+
+#[test]
+fn work_in_every_state_is_held_until_the_update_and_then_finishes() {
+    for release in Build::releases() {
+        let (mut parked, chaos) = used(&release, 1);
+        let (workload, cluster) = (&chaos.workload, &chaos.workload.cluster);
+        workload.submit();
+        parked.settle_and_kill(cluster);
+        cluster.start_on(&Build::current().installation);
+
+        // This session outlives the update, as those of an application's pool do.
+        let pooled = parked.connect(cluster);
+        pooled.execute("SELECT park('pooled', '', 'SELECT')");
+        let (held, effects) = (parked.progress(cluster), workload.count("effects"));
+        parked.commit_unseen(cluster);
+        parked.open_gate(cluster);
+        parked.use_as_an_application(cluster);
+        assert_update_is_asked_for(cluster, parked::DATABASE);
+        assert_update_is_asked_for(cluster, "postgres");
+        assert_eq!(workload.count("effects"), effects);
+
+        // While one database does all its work, the workers have every chance to touch the other.
+        update(cluster, "postgres");
+        workload.submit();
+        assert_eq!(chaos.audit(), [""; 0]);
+        assert_eq!(parked.progress(cluster), held);
+
+        update(cluster, parked::DATABASE);
+        pooled.execute("SELECT park('pooled again', '', 'SELECT')");
+        assert_eq!(parked.finish_and_audit(cluster), [""; 0]);
+    }
 }
 
 #[test]

@@ -141,6 +141,11 @@ impl Parked {
         }
     }
 
+    /// Changes if any step takes effect or any request is sent.
+    pub fn progress(&self, cluster: &Cluster) -> (i64, usize) {
+        (self.connect(cluster).int("SELECT count(*) FROM effects"), self.service.request_count())
+    }
+
     /// Lets all the work go, with the clock two hours on, and returns every breach of a guarantee.
     /// The server is restarted only after the work that needs no clock has finished.
     pub fn finish_and_audit(&self, cluster: &Cluster) -> Vec<String> {
