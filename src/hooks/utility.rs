@@ -55,23 +55,24 @@ pub fn observe(utility: &Utility, timing: HookTiming) {
 
 /// Makes way for a statement that drops or updates the extension, if it `concerns` the extension's owner.
 fn clear_extension(concerns: impl Fn(Oid) -> bool) {
-    const VIEWS: &str = "
+    // In the order of most transactions: a query locks its views as it is parsed, and our code locks the anchor
+    // before any other table. An application may also read a table, and only then call us.
+    const RELATIONS: &str = "
         SELECT c.oid FROM pg_class AS c JOIN pg_namespace AS n ON n.oid = c.relnamespace
-        WHERE c.relkind = 'v' AND n.nspname IN ('df', 'outlast') AND NOT starts_with(c.relname, '_')
-        ORDER BY c.oid DESC";
+        WHERE c.relkind IN ('r', 'v') AND n.nspname IN ('df', 'net', 'outlast')
+          AND EXISTS (SELECT FROM pg_depend WHERE classid = c.tableoid AND objid = c.oid AND deptype = 'e')
+        ORDER BY CASE c.relkind WHEN 'v' THEN c.oid END DESC NULLS LAST, c.relname <> 'installation'";
     let found = xact::read_and_unlock(|| {
         // Without the right, the statement is about to fail, and must not disturb anybody.
         let store = Store::find()
             .filter(|store| concerns(store.owner()) && catalog::has_privileges_of(store.owner()));
-        Ok(store.map(|store| (store.query(VIEWS, &[], |row| row.get::<Oid>("oid")), store.anchor())))
+        Ok(store.map(|store| store.query(RELATIONS, &[], |row| row.get::<Oid>("oid"))))
     });
-    let Some((views, anchor)) = found.unwrap_or_else(|failure| pg::raise(failure)) else { return };
+    let Some(relations) = found.unwrap_or_else(|failure| pg::raise(failure)) else { return };
     if !fault::is_armed("skip_eviction") {
         hold(catalog::current_database());
     }
-    // The order in which everybody else takes them, so that waiting here can't deadlock: a query locks
-    // its views as it is parsed, and our code locks the anchor before any other table.
-    views.into_iter().chain([anchor]).for_each(lock::own_relation);
+    lock::own_relations(&relations).unwrap_or_else(|failure| pg::raise(failure));
     wakeups::survey();
     // Workers that stood down for the old version are started again at the commit.
     wakeups::reconfigured(None, Some(catalog::current_database()));

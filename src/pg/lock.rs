@@ -1,10 +1,12 @@
 //! Heavyweight locks, held until the transaction ends.
 
 use std::ffi::c_int;
+use std::time::{Duration, Instant};
 
+use outlast_engine::{Failure, sqlstate};
 use pgrx::pg_sys;
 
-use super::Oid;
+use super::{Oid, xact};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum LockWait {
@@ -24,7 +26,59 @@ pub fn try_write_relation(relation: Oid) -> bool {
     unsafe { pg_sys::ConditionalLockRelationOid(relation.into(), pg_sys::RowExclusiveLock as c_int) }
 }
 
-pub fn own_relation(relation: Oid) {
+/// Locks them all exclusively, whatever the order in which other transactions take them, and ends none of those.
+///
+/// PostgreSQL breaks a deadlock by ending a transaction that has waited for `deadlock_timeout`. So only the first lock
+/// is awaited at length. The others must come within half that time of the start, before anybody whom we hold up looks
+/// for a deadlock. If one doesn't, all are let go, and it is the first of the next attempt.
+pub fn own_relations(relations: &[Oid]) -> Result<(), Failure> {
+    let Some(mut first) = relations.first().copied() else { return Ok(()) };
+    loop {
+        let mut wanted = first;
+        let attempt = xact::nested(|| {
+            // SAFETY: reads a setting of this process.
+            let deadline =
+                Instant::now() + Duration::from_millis(unsafe { pg_sys::DeadlockTimeout } as u64 / 2);
+            own_relation(first);
+            for relation in relations.iter().filter(|relation| **relation != first) {
+                wanted = *relation;
+                own_relation_by(wanted, deadline)?;
+            }
+            Ok(())
+        });
+        match attempt {
+            Err(failure) if failure.sqlstate == sqlstate::LOCK_NOT_AVAILABLE && wanted != first => {
+                first = wanted
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
+fn own_relation_by(relation: Oid, deadline: Instant) -> Result<(), Failure> {
+    let left = deadline.saturating_duration_since(Instant::now()).as_millis() as c_int;
+    // SAFETY: locks by OID, whether or not the relation exists.
+    if unsafe { pg_sys::ConditionalLockRelationOid(relation.into(), pg_sys::AccessExclusiveLock as c_int) } {
+        return Ok(());
+    }
+    if left == 0 {
+        return Err(Failure::new(sqlstate::LOCK_NOT_AVAILABLE, "a relation is in use"));
+    }
+    // SAFETY: a wait reads `lock_timeout` from this variable of the process, which is put back whatever happens.
+    unsafe {
+        let setting = (&raw mut pg_sys::LockTimeout).replace(left);
+        let outcome = super::catch(|| {
+            own_relation(relation);
+            // The timer may have fired just as the lock came.
+            pgrx::check_for_interrupts!();
+            Ok(())
+        });
+        pg_sys::LockTimeout = setting;
+        outcome
+    }
+}
+
+fn own_relation(relation: Oid) {
     // SAFETY: locks by OID, whether or not the relation exists.
     unsafe { pg_sys::LockRelationOid(relation.into(), pg_sys::AccessExclusiveLock as c_int) }
 }

@@ -152,6 +152,41 @@ fn no_call_fails_or_is_lost_while_the_update_runs() {
     }
 }
 
+#[test]
+fn the_update_gives_way_to_a_transaction_that_has_read_and_is_yet_to_write() {
+    for release in Build::releases() {
+        let cluster = Cluster::builder().installation(release.installation).start();
+        cluster.stop();
+        cluster.start_on(&Build::current().installation);
+        let (app, observer) = (cluster.connect(), cluster.connect());
+        app.execute("BEGIN; TABLE net._http_response; TABLE outlast.queue_notice");
+        let admin = cluster.connect();
+        let updating = thread::spawn(move || admin.execute(UPDATE));
+        observer.wait_until("SELECT EXISTS (SELECT FROM pg_locks WHERE NOT granted)");
+
+        let id = app.start("'SELECT 7 AS n'");
+        app.execute("COMMIT");
+        updating.join().unwrap();
+        assert_eq!(app.result(&id)["rows"][0]["n"], 7);
+    }
+}
+
+#[test]
+fn an_update_that_waits_too_long_for_a_reader_ends_by_its_own_lock_timeout() {
+    for release in Build::releases() {
+        let cluster = Cluster::builder().installation(release.installation).start();
+        cluster.stop();
+        cluster.start_on(&Build::current().installation);
+        let (app, admin) = (cluster.connect(), cluster.connect());
+        app.execute("BEGIN; TABLE net._http_response");
+        admin.execute("SET lock_timeout = '200 ms'");
+        assert_eq!(admin.error(UPDATE).code, "55P03");
+        app.execute("COMMIT");
+        admin.execute(format!("BEGIN; SET LOCAL lock_timeout = '1 min'; {UPDATE}"));
+        assert_eq!(admin.value("SHOW lock_timeout"), "1min");
+    }
+}
+
 struct SetOnDrop<'a>(&'a AtomicBool);
 
 impl Drop for SetOnDrop<'_> {
