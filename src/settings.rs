@@ -48,7 +48,7 @@ pub fn define() {
     );
     MAX_STEP_CRASHES.define(
         c"outlast.max_step_crashes",
-        c"A step fails once it has been running at this many crashes.",
+        c"A step or request fails once it has been running at this many crashes.",
         Superuser,
         (1, 1_000_000),
         Unit::None,
