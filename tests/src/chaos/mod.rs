@@ -1,6 +1,8 @@
 //! The chaos run: seeded faults under the workload, and then its audit.
 
+pub mod disk;
 pub mod footprint;
+pub mod power;
 pub mod timings;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -9,6 +11,8 @@ use std::time::{Duration, Instant};
 
 use outlast_testkit::{Builder, Signal};
 
+use self::disk::Disk;
+use self::power::{Disclosure, Power};
 use crate::faults::{self, Armed, Fault};
 use crate::workload::{self, Workload};
 
@@ -30,6 +34,9 @@ pub enum Blow {
     ErrorAtPoint,
     FatalAtPoint,
     KillAtPoint,
+    PowerLoss,
+    /// Just as a row has become known outside the server.
+    PowerLossAtDisclosure,
 }
 
 const BLOWS: [Blow; 11] = [
@@ -44,6 +51,17 @@ const BLOWS: [Blow; 11] = [
     Blow::FatalAtPoint,
     Blow::FatalAtPoint,
     Blow::KillAtPoint,
+];
+
+/// None of these needs a fault point, so the release build can take them.
+const POWER_BLOWS: [Blow; 7] = [
+    Blow::PowerLoss,
+    Blow::PowerLoss,
+    Blow::PowerLossAtDisclosure,
+    Blow::PowerLossAtDisclosure,
+    Blow::KillWorker,
+    Blow::TerminateWorker,
+    Blow::Reload,
 ];
 
 /// How `outlast.step_commit` is set during a run.
@@ -61,6 +79,8 @@ fn step_commit(is_pipelined: bool) -> &'static str {
 
 pub struct Chaos {
     pub workload: Workload,
+    /// In a run with power losses. After `workload`, whose cluster needs its disk to the end.
+    pub power: Option<Power>,
     /// The faults that landed.
     pub dealt: BTreeMap<Blow, u32>,
     /// The fault points at which one did.
@@ -77,6 +97,15 @@ impl Chaos {
         Self::on(workload::cluster(), seed, commits)
     }
 
+    /// `builder` is [`workload::cluster`], or a variant of it.
+    pub fn with_power_losses(builder: Builder, seed: u64, commits: Commits) -> Self {
+        let disk = Disk::default();
+        // Left to itself, the WAL writer would soon flush what the extension had failed to.
+        let mut chaos = Self::on(disk.attach(builder).set("wal_writer_delay", "10s"), seed, commits);
+        chaos.power = Some(Power::new(disk, &chaos.workload));
+        chaos
+    }
+
     pub fn on(builder: Builder, seed: u64, commits: Commits) -> Self {
         // Checkpoints bound the WAL that each crash has to replay. No worker leaves for being idle.
         let builder = builder.set("max_wal_size", "64MB").set("outlast.idle_timeout", "1h");
@@ -84,6 +113,7 @@ impl Chaos {
             workload: Workload::new(
                 builder.set("outlast.step_commit", step_commit(commits == Commits::Pipelined)),
             ),
+            power: None,
             dealt: BTreeMap::new(),
             reached: BTreeSet::new(),
             commits,
@@ -95,7 +125,8 @@ impl Chaos {
 
     /// Tops the work up, and deals one fault at a random moment of it.
     pub fn strike(&mut self) {
-        let blow = BLOWS[self.blows.usize(..BLOWS.len())];
+        let blows: &[Blow] = if self.power.is_some() { &POWER_BLOWS } else { &BLOWS };
+        let blow = blows[self.blows.usize(..blows.len())];
         outlast_testkit::wait_until(format!("a chance for {blow:?}"), || {
             if self.workload.tend().is_some_and(|open| open < BACKLOG) {
                 self.workload.submit();
@@ -116,6 +147,14 @@ impl Chaos {
             Blow::FatalAtPoint => return self.trip(Fault::Fatal),
             Blow::KillAtPoint => return self.trip(Fault::Kill),
             Blow::KillServer => self.workload.cluster.kill_and_restart(),
+            Blow::PowerLoss | Blow::PowerLossAtDisclosure => {
+                let power = self.power.as_mut().expect("a run with power losses");
+                if blow == Blow::PowerLossAtDisclosure {
+                    power.disclose(&self.workload, Disclosure::ALL[self.rng.usize(..Disclosure::ALL.len())]);
+                }
+                let is_total = self.rng.bool();
+                power.cut(&self.workload, || is_total || self.rng.bool());
+            }
             Blow::Restart => self.workload.cluster.restart(),
             Blow::Reload => {
                 let cluster = &self.workload.cluster;
@@ -174,6 +213,7 @@ impl Chaos {
     pub fn audit(&self) -> Vec<String> {
         self.workload.finish("after the last fault");
         let mut breaches = self.workload.audit();
+        breaches.extend(self.power.iter().flat_map(|power| power.audit(&self.workload)));
         // Any other signal, such as a segfault, is a crash of our own making.
         let crashes =
             self.workload.cluster.log_lines(&["was terminated by signal", "PANIC:", "internal error"]);

@@ -15,6 +15,7 @@ mod outages;
 mod ownership;
 mod peers;
 mod poison;
+mod power_loss;
 mod replication;
 mod slots;
 mod support;
