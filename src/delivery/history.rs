@@ -68,7 +68,7 @@ impl History {
             "started_at": attempt.started_at,
             "ended_at": attempt.ended_at,
             "status_code": attempt.status(),
-            "content": excerpt.as_ref().filter(|bytes| !bytes.is_empty()).map(|bytes| text::decode(content_type, bytes).text),
+            "content": excerpt.as_ref().filter(|bytes| !bytes.is_empty()).map(|bytes| text::decode(content_type, bytes, usize::MAX).text),
             "timed_out": attempt.has_timed_out(),
             "error_msg": self.error_of(attempt),
             "retry_at": retry_at,

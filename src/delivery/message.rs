@@ -20,6 +20,8 @@ use crate::pg::{Jsonb, catalog};
 use crate::store::Store;
 
 pub const DEFAULT_TIMEOUT: i32 = 5000;
+/// About what a header takes in memory besides its text, here and in libcurl.
+const HEADER_OVERHEAD: usize = 128;
 
 /// The column `options` of a `net` request. It is stored, so fields may be added but never renamed.
 #[derive(Default, PartialEq, Serialize, Deserialize)]
@@ -101,7 +103,11 @@ impl Message {
 
     pub fn size(&self, row: &Row) -> usize {
         self.url.len()
-            + self.headers.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>()
+            + self
+                .headers
+                .iter()
+                .map(|(name, value)| name.len() + value.len() + HEADER_OVERHEAD)
+                .sum::<usize>()
             + body_size(row)
     }
 
@@ -122,7 +128,7 @@ impl Message {
         };
         let request = Request {
             headers: self.headers,
-            body: row.get("body"),
+            body: row.get::<Option<Vec<u8>>>("body").map(Rc::new),
             redirects: self.redirects,
             ..Request::new(&self.method, url, Duration::from_millis(self.timeout_ms))
         };

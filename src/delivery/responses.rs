@@ -15,6 +15,10 @@ use crate::pg::{self, Jsonb, Timestamp, ToDatum, WorkError, guc, process};
 use crate::store::{Owner, Store};
 use crate::wakeups;
 
+/// Of `content` and `content_bytes` together. Storing a row takes nearly four times its size in memory. A body of
+/// the default largest size fits, even if decoding triples it.
+const MAX_STORED_BYTES: usize = 256 << 20;
+
 /// A request's row, which this transaction has locked.
 pub struct QueuedRequest {
     pub id: i64,
@@ -122,10 +126,15 @@ impl StoredResponse {
         self.headers = Some(Jsonb(Value::Object(headers).to_string()));
         if !response.body.is_empty() {
             let bytes = response.body.bytes().map_err(unreadable)?;
-            let decoded = text::decode(self.content_type.as_deref(), &bytes);
+            let decoded = text::decode(self.content_type.as_deref(), &bytes, MAX_STORED_BYTES);
             let lossy =
                 decoded.lossy || !(decoded.text.is_ascii() || pg::text::encode(&decoded.text).is_ok());
-            self.content = Some(decoded.text.into_owned());
+            let mut content = decoded.text.into_owned();
+            if lossy {
+                content.truncate(content.floor_char_boundary(MAX_STORED_BYTES.saturating_sub(bytes.len())));
+                content.shrink_to_fit();
+            }
+            self.content = Some(content);
             self.content_bytes = lossy.then(|| bytes.into_owned());
         }
         Ok(())
@@ -234,12 +243,28 @@ fn end(
 }
 
 fn insert(store: &Store, replies: &[(StoredResponse, &Owner)], now: Time) -> Result<(), WorkError> {
+    // An array and its unnesting would each copy a large body again, and a large body is alone in its batch.
     macro_rules! column {
-        ($($field:tt).+) => { &Array(replies.iter().map(|row| &row.$($field).+).collect()) };
+        ($($field:tt).+) => {
+            match replies {
+                [row] => &row.$($field).+ as &dyn ToDatum,
+                _ => &Array(replies.iter().map(|row| &row.$($field).+).collect()),
+            }
+        };
     }
-    let sql = "INSERT INTO net._http_response (id, status_code, content_type, headers, content, timed_out, error_msg,
-                   content_bytes, attempts, on_response_instance, owner, owner_name, created, stamp)
-               SELECT *, $13, $14 FROM unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)";
+    macro_rules! insert {
+        ($rows:literal) => {
+            concat!(
+                "INSERT INTO net._http_response (id, status_code, content_type, headers, content, timed_out, error_msg,
+                     content_bytes, attempts, on_response_instance, owner, owner_name, created, stamp) ",
+                $rows
+            )
+        };
+    }
+    let sql = match replies {
+        [_] => insert!("VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)"),
+        _ => insert!("SELECT *, $13, $14 FROM unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)"),
+    };
     let arguments: [&dyn ToDatum; 14] = [
         column!(0.id),
         column!(0.status_code),

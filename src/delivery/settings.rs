@@ -72,7 +72,7 @@ pub fn define_settings() {
         Reload,
         c"",
     );
-    // Decoding can triple a body, and its bytes may be stored beside it in a row of at most 1 GB.
+    // A response's row holds at most 256 MB, of which the exact body must leave some for its text.
     let sizes = (1, 200 << 10);
     MAX_REQUEST_SIZE.define(
         c"outlast.http_max_request_size",

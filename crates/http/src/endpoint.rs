@@ -135,7 +135,11 @@ impl Endpoint {
         if let Some(signer) = &secrets.signer {
             let given = |name| find_header(&request.headers, name);
             let id = given("webhook-id").or(given("Idempotency-Key")).unwrap_or(id);
-            headers.extend(signer.headers(id, now / SECOND, request.body.as_deref().unwrap_or_default()));
+            headers.extend(signer.headers(
+                id,
+                now / SECOND,
+                request.body.as_deref().map_or(&[], Vec::as_slice),
+            ));
         }
         // A Host of the caller's choosing could take the credentials to another site behind the same address.
         let ours: Vec<&str> = headers.iter().map(|(name, _)| name.as_str()).chain(["Host"]).collect();

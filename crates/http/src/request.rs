@@ -1,5 +1,6 @@
 //! A request ready to send, and the checks on its parts.
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use crate::Invalid;
@@ -15,7 +16,7 @@ pub struct Request {
     pub method: String,
     pub url: Url,
     pub headers: Headers,
-    pub body: Option<Vec<u8>>,
+    pub body: Option<Rc<Vec<u8>>>,
     /// For the whole attempt, from the lookup to the last byte of the last redirect.
     pub timeout: Duration,
     pub redirects: Redirects,

@@ -2,7 +2,9 @@
 
 use std::borrow::Cow;
 
-use encoding_rs::{Encoding, UTF_8};
+use encoding_rs::{CoderResult, Encoding, UTF_8};
+
+const PIECE_BYTES: usize = 16 << 10;
 
 pub struct Decoded<'a> {
     /// Valid, and free of NUL.
@@ -11,20 +13,33 @@ pub struct Decoded<'a> {
     pub lossy: bool,
 }
 
-/// Decodes by the declared charset; UTF-8 if there is none, or none that we know.
-pub fn decode<'a>(content_type: Option<&str>, bytes: &'a [u8]) -> Decoded<'a> {
+/// Decodes by the declared charset; UTF-8 if there is none, or none that we know. Decoding can triple a body, so
+/// it stops once the text is longer than `limit`, which is a loss too.
+pub fn decode<'a>(content_type: Option<&str>, bytes: &'a [u8], limit: usize) -> Decoded<'a> {
     let encoding = content_type.and_then(charset).unwrap_or(UTF_8);
-    let (text, lossy) = if encoding == UTF_8 {
-        encoding.decode_without_bom_handling(bytes)
-    } else {
+    let mut decoder = if encoding != UTF_8 {
         // Plain "utf-16" leaves the byte order to the mark.
-        let (text, _, lossy) = encoding.decode(bytes);
-        (text, lossy)
+        encoding.new_decoder()
+    } else if let Some(text) = str::from_utf8(bytes).ok().filter(|text| !text.contains('\0')) {
+        return Decoded { text: text.into(), lossy: false };
+    } else {
+        encoding.new_decoder_without_bom_handling()
     };
-    if text.contains('\0') {
-        return Decoded { text: text.replace('\0', "\u{fffd}").into(), lossy: true };
+    let (mut rest, mut lossy) = (bytes, false);
+    let mut piece = String::with_capacity(PIECE_BYTES);
+    // Never grown, since that would double it.
+    let mut text = String::with_capacity((3 * bytes.len()).min(limit.saturating_add(3 * PIECE_BYTES)));
+    loop {
+        piece.clear();
+        let (progress, used, replaced) = decoder.decode_to_string(rest, &mut piece, true);
+        rest = &rest[used..];
+        text.push_str(&piece.replace('\0', "\u{fffd}"));
+        lossy |= replaced || piece.contains('\0') || text.len() > limit;
+        if progress == CoderResult::InputEmpty || text.len() > limit {
+            text.shrink_to_fit();
+            return Decoded { text: text.into(), lossy };
+        }
     }
-    Decoded { text, lossy }
 }
 
 /// The body in UTF-8, if it declares another charset and is text in that one.

@@ -6,6 +6,7 @@ mod drops;
 mod egress;
 mod endpoints;
 mod flow;
+mod memory;
 mod migration;
 mod nginx;
 mod options;

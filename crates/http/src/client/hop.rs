@@ -1,11 +1,12 @@
 //! One exchange with one server: the options of its handle, and its callbacks.
 
+use std::io::SeekFrom;
 use std::net::IpAddr;
 use std::rc::Rc;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use curl::easy::{Easy2, Handler, HttpVersion, List, WriteError};
+use curl::easy::{Easy2, Handler, HttpVersion, List, ReadError, SeekResult, WriteError};
 
 use super::ClientConfig;
 use crate::body::Spool;
@@ -17,6 +18,11 @@ use crate::{Body, Error, MAX_HEADER_BYTES, Request, Response, find_header};
 
 /// libcurl frames the body. A caller's own framing could smuggle a second request onto a shared connection.
 const NOT_THE_CALLERS: [&str; 3] = ["Content-Length", "Transfer-Encoding", "Upgrade"];
+
+/// What a line of a response's header counts for at least. Kept by libcurl and by us, the shortest takes more.
+const LEAST_HEADER_BYTES: usize = 64;
+/// libcurl sends a copy of a body in one write with its header. A larger body is not copied, but read in pieces.
+const MAX_COPIED_BODY: usize = 1 << 20;
 
 /// libcurl parses the system's bundle once for all connections only if no directory is trusted beside it.
 static BUNDLE_SUFFICES: LazyLock<bool> = LazyLock::new(|| {
@@ -36,6 +42,9 @@ pub(super) struct Hop {
     config: Rc<ClientConfig>,
     spool: Rc<Spool>,
     host: String,
+    /// The request's body, if libcurl has no copy, and how much of it has been read.
+    upload: Rc<Vec<u8>>,
+    uploaded: usize,
     head: Vec<u8>,
     head_bytes: usize,
     body: Body,
@@ -60,6 +69,8 @@ impl Hop {
             config: Rc::clone(config),
             spool: Rc::clone(spool),
             host: host.to_owned(),
+            upload: Rc::default(),
+            uploaded: 0,
             head: Vec::new(),
             head_bytes: 0,
             body: Body::new(spool),
@@ -83,7 +94,8 @@ impl Hop {
         Ok(Response { status, headers: parse_headers(&self.head), body })
     }
 
-    pub fn forget_response(&mut self) {
+    pub fn forget_bodies(&mut self) {
+        self.upload = Rc::default();
         (self.head, self.body, self.decoder) = (Vec::new(), Body::new(&self.spool), None);
     }
 
@@ -138,10 +150,24 @@ impl Dialer for Hop {
 }
 
 impl Handler for Hop {
+    fn read(&mut self, into: &mut [u8]) -> Result<usize, ReadError> {
+        let rest = self.upload.get(self.uploaded..).unwrap_or_default();
+        let count = rest.len().min(into.len());
+        into[..count].copy_from_slice(&rest[..count]);
+        self.uploaded += count;
+        Ok(count)
+    }
+
+    fn seek(&mut self, to: SeekFrom) -> SeekResult {
+        let SeekFrom::Start(offset) = to else { return SeekResult::CantSeek };
+        self.uploaded = offset as usize;
+        SeekResult::Ok
+    }
+
     fn header(&mut self, line: &[u8]) -> bool {
         self.unanswered = false;
         // Counted across interim responses, of which a server can send any number.
-        self.head_bytes += line.len();
+        self.head_bytes += line.len().max(LEAST_HEADER_BYTES);
         if self.head_bytes > MAX_HEADER_BYTES {
             self.stopped =
                 Some(Error::ResponseTooLarge { what: "the response's header", limit: MAX_HEADER_BYTES });
@@ -237,6 +263,11 @@ fn set_method_and_body(easy: &mut Easy2<Hop>, request: &Request) -> Result<(), c
     match (request.method.as_str(), &request.body) {
         ("GET", None) => return Ok(()),
         ("HEAD", _) => return easy.nobody(true),
+        (_, Some(body)) if body.len() > MAX_COPIED_BODY => {
+            easy.get_mut().upload = Rc::clone(body);
+            easy.post(true)?;
+            easy.post_field_size(body.len() as u64)?;
+        }
         (_, Some(body)) => easy.post_fields_copy(body)?,
         ("POST" | "PUT" | "PATCH", None) => easy.post_fields_copy(&[])?,
         _ => {}

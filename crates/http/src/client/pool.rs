@@ -76,7 +76,7 @@ impl Pools {
     pub fn recycle(&mut self, mut easy: Easy2<Hop>) {
         if self.spare.len() < SPARE_HANDLES {
             easy.reset();
-            easy.get_mut().forget_response();
+            easy.get_mut().forget_bodies();
             self.spare.push(easy);
         }
     }

@@ -11,7 +11,7 @@ use crate::{client, finish, get, pairs, request, send};
 fn methods_bodies_and_headers_arrive_as_given_on_one_connection() {
     let server = Server::ok();
     let mut client = client();
-    let big = vec![0u8; 2 << 20];
+    let big = (0..=250).collect::<Vec<u8>>().repeat(10_000);
     let cases = [
         ("POST", None),
         ("PUT", Some(&big[..])),
@@ -22,7 +22,11 @@ fn methods_bodies_and_headers_arrive_as_given_on_one_connection() {
     ];
     for (index, (method, body)) in cases.into_iter().enumerate() {
         let headers = pairs(&[("X-Empty", ""), ("Content-Length", "1"), ("Transfer-Encoding", "chunked")]);
-        let request = Request { body: body.map(Vec::from), headers, ..request(method, &server.url("/")) };
+        let request = Request {
+            body: body.map(|body| body.to_vec().into()),
+            headers,
+            ..request(method, &server.url("/"))
+        };
         assert_eq!(send(&mut client, request).unwrap().status, 200);
         let seen = server.requests().remove(index);
         assert_eq!((seen.method.as_str(), &seen.body[..]), (method, body.unwrap_or_default()));
@@ -59,8 +63,10 @@ fn redirects_change_the_method_as_browsers_do_and_end() {
     for (method, status, arrives) in
         [("POST", 302, "GET "), ("PUT", 302, "PUT b"), ("PUT", 303, "GET "), ("POST", 307, "POST b")]
     {
-        let request =
-            Request { body: Some(b"b".into()), ..request(method, &server.url(&format!("/{status}"))) };
+        let request = Request {
+            body: Some(b"b".to_vec().into()),
+            ..request(method, &server.url(&format!("/{status}")))
+        };
         let response = send(&mut client, request).unwrap();
         assert_eq!(
             (&*response.body.bytes().unwrap(), response.header("x-first")),
@@ -92,10 +98,14 @@ fn a_request_that_a_kept_connection_drops_is_not_repeated_and_counts_as_sent() {
     let server =
         Server::start(|request| if request.repeat == 0 { Reply::text("ok") } else { Reply::hang_up() });
     let mut client = client();
-    get(&mut client, &server.url("/")).unwrap();
-    let error = send(&mut client, request("POST", &server.url("/"))).unwrap_err();
-    assert_eq!((error.maybe_sent(), error), (true, Error::Dropped));
-    assert_eq!((server.request_count(), server.connections()), (2, 1));
+    for (round, bytes) in [(1, 10), (2, 2 << 20)] {
+        let url = server.url(&format!("/{round}"));
+        get(&mut client, &url).unwrap();
+        let post = Request { body: Some(vec![0; bytes].into()), ..request("POST", &url) };
+        let error = send(&mut client, post).unwrap_err();
+        assert_eq!((error.maybe_sent(), error), (true, Error::Dropped));
+        assert_eq!((server.request_count(), server.connections()), (2 * round, round));
+    }
 }
 
 #[test]

@@ -119,13 +119,22 @@ fn retries_stored_by_the_first_release_open_and_end_with_their_attempts() {
 #[test]
 fn text_follows_its_charset_and_admits_its_losses() {
     let decode = |kind, bytes| {
-        let decoded = text::decode(kind, bytes);
+        let decoded = text::decode(kind, bytes, 100);
         (decoded.text.into_owned(), decoded.lossy)
     };
     assert_eq!(decode(Some("text/plain; Charset=\"ISO-8859-1\""), b"\xe9"), ("é".into(), false));
     assert_eq!(decode(Some("text/plain;charset=utf-16"), b"\xfe\xff\0a"), ("a".into(), false));
     assert_eq!(decode(None, b"a\0b"), ("a\u{fffd}b".into(), true));
     assert_eq!(decode(Some("text/plain; charset=nonsense"), b"\xff"), ("\u{fffd}".into(), true));
+}
+
+#[test]
+fn long_text_is_decoded_whole_unless_it_outgrows_its_limit() {
+    let (kind, bytes) = (Some("text/plain; charset=shift_jis"), b"a\x93\xfa".repeat(100_000));
+    let whole = text::decode(kind, &bytes, 400_000);
+    assert!(whole.text == "a日".repeat(100_000) && !whole.lossy);
+    let cut = text::decode(kind, &bytes, 100_000);
+    assert!(whole.text.starts_with(&*cut.text) && cut.text.len() < 200_000 && cut.lossy);
 }
 
 #[test]
