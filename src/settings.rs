@@ -9,6 +9,7 @@ const UNSET: i32 = -1;
 
 pub static ENABLED: Setting<bool> = Setting::new(true);
 pub static MAX_EXECUTORS: Setting<i32> = Setting::new(4);
+pub static MAX_ROLE_EXECUTORS: Setting<i32> = Setting::new(0);
 pub static MAX_STEP_CRASHES: Setting<i32> = Setting::new(5);
 pub static MAX_PENDING_SIGNALS: Setting<i32> = Setting::new(10_000);
 static IDLE_TIMEOUT: Setting<i32> = Setting::new(10_000);
@@ -37,6 +38,13 @@ pub fn define() {
         c"The most SQL steps that run at once in the cluster.",
         Reload,
         (1, 48),
+        Unit::None,
+    );
+    MAX_ROLE_EXECUTORS.define(
+        c"outlast.max_role_executors",
+        c"The most SQL steps of one role that run at once in a database. 0 sets no limit.",
+        Superuser,
+        (0, 48),
         Unit::None,
     );
     IDLE_TIMEOUT.define(

@@ -1,9 +1,9 @@
-//! The health checks that look at symptoms: due work that doesn't advance, and errors that keep coming back.
+//! The health checks that look at symptoms: due work that doesn't advance, errors that recur, and long steps.
 
 use std::time::{Duration, Instant};
 
 use outlast_engine::Failure;
-use outlast_roster::{MAX_SLOTS, QueuePosition, SECOND, Time};
+use outlast_roster::{MAX_SLOTS, QueuePosition, SECOND, Slot, StepQueue, Time};
 
 use crate::pg::{self, Call, Reply, catalog, guc, process, shmem, wal, xact};
 use crate::store::{Store, cursor, inbox, instance, keys, queues, retention, schedules};
@@ -12,6 +12,7 @@ use crate::{delivery, export, settings};
 export!(outlast_progress_health);
 
 const OVERDUE: Time = 10 * SECOND;
+const LONG_STEP: Time = 2 * SECOND;
 /// Old work is also at the head of a long queue that is being served, or of one that was just committed. So a head is
 /// watched for this long before it is reported.
 const RECHECK: Duration = Duration::from_secs(2);
@@ -41,6 +42,7 @@ fn outlast_progress_health(call: &Call) -> Result<Reply, Failure> {
             .map(|it| format!("{} ({} times in {} s)", it.text(), it.count, (now - it.first_at) / SECOND))
             .collect()
     });
+    let long_steps = long_steps(&store, now);
     call.rows(|rows| {
         let check = |name: &str, problems: &[String], [fine, opening, hint]: [&str; 3]| match problems.len() {
             0 => rows.add(&[&name, &"ok", &fine, &None::<String>]),
@@ -58,6 +60,15 @@ fn outlast_progress_health(call: &Call) -> Result<Reply, Failure> {
         let texts =
             ["No error keeps recurring.", "", "The work is held, and goes on once the cause is mended."];
         check("engine_errors", &troubles, texts);
+        match long_steps.as_slice() {
+            [] => rows.add(&[&"long_steps", &"ok", &"No long step keeps others waiting.", &None::<String>]),
+            steps => {
+                let detail = format!("Steps wait while these hold the executors: {}.", steps.join("; "));
+                let hint =
+                    "End what they wait for, raise outlast.max_executors, or set outlast.max_role_executors.";
+                rows.add(&[&"long_steps", &"warning", &detail, &hint]);
+            }
+        }
         Ok(())
     })
 }
@@ -125,6 +136,30 @@ fn steps(store: &Store) -> Vec<QueuePosition> {
         })
     };
     cursor::step_queues(store).into_iter().filter_map(unserved).collect()
+}
+
+/// The steps that have held an executor for a while, if this database has a step that waits for one.
+fn long_steps(store: &Store, now: Time) -> Vec<String> {
+    const WAIT: &str = "
+        SELECT format('process %s of role %s in database %s, for %s s', pid, usename, datname, $2)
+               || coalesce(', waiting on ' || wait_event_type || ' ' || wait_event, ', running')
+               || coalesce(' behind process ' || nullif(array_to_string(pg_blocking_pids(pid), ', '), ''), '')
+        FROM pg_stat_activity WHERE pid = $1";
+    let database = catalog::current_database();
+    let holders: Vec<Slot> = shmem::roster(|roster| {
+        let waits = |queue: &StepQueue| {
+            queue.key.home == database && queue.has_work() && !roster.has_executor_for(queue.key, now)
+        };
+        let is_long = |slot: &&Slot| slot.claims[0].is_some() && now - slot.step_began_at > LONG_STEP;
+        let is_anybody_waiting = roster.step_queues.iter().any(waits);
+        roster.active().filter(is_long).filter(|_| is_anybody_waiting).copied().collect()
+    });
+    let describe = |slot: Slot| {
+        let (step, pid) = (slot.claims[0]?.step, slot.process?.pid as i32);
+        let activity = store.value::<String>(WAIT, &[&pid, &((now - slot.step_began_at) / SECOND)])?;
+        Some(format!("instance {} ({activity})", instance::id(step.instance)))
+    };
+    holders.into_iter().filter_map(describe).collect()
 }
 
 fn describe((kind, head): Head, now: Time) -> String {

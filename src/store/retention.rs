@@ -1,13 +1,15 @@
 //! Deleting instances some time after they end.
 
-use outlast_roster::{NEVER, QueuePosition, SECOND, Time, Work};
+use outlast_roster::{MILLISECOND, NEVER, QueuePosition, SECOND, Time, Work};
 
 use super::{QueueIndex, Store, blobs, ending, inbox, instance, journal, keys};
 use crate::pg::lock::{self, LockWait};
+use crate::pg::process;
 use crate::pg::table::Scan;
 use crate::{settings, wakeups};
 
 const BATCH: usize = 48;
+const TURN: Time = 10 * MILLISECOND;
 /// The commit that ends an instance is announced just before its lock is released.
 const UNLOCKING: Time = 10 * SECOND;
 const SURVEY_AFTER: Time = 600 * SECOND;
@@ -39,6 +41,10 @@ pub fn purge(store: &Store, from: &mut QueuePosition, now: Time) -> Time {
             wakeups::work(Work::Survey(now + SURVEY_AFTER));
         }
         *from = position.next();
+        // An instance may have thousands of rows, and the dispatcher has others to serve.
+        if process::now() - now > TURN {
+            return now;
+        }
     }
     if oldest.len() == BATCH { now } else { NEVER }
 }

@@ -50,7 +50,7 @@ pub fn run(ticket: SlotTicket, database: Oid) -> Result<(), Failure> {
     let mut dispatcher = Dispatcher {
         worker,
         agenda,
-        visits: InstanceVisits::new(),
+        visits: InstanceVisits::default(),
         delivery: Delivery::default(),
         chores: Chores::new(),
     };

@@ -66,6 +66,9 @@ pub fn run(ticket: SlotTicket, queue: StepQueueKey) -> Result<(), Failure> {
         // It learns its epoch with each step.
         false => (Box::new(Remote(queue.home)), None),
     };
+    if !shmem::roster(|roster| roster.limit_queue(ticket, settings::MAX_ROLE_EXECUTORS.get() as u32)) {
+        return Ok(());
+    }
     fault::point("executor.publish");
     shmem::roster(|roster| roster.publish(ticket, epoch.map(|epoch| epoch.0)));
     fault::point("executor.loop");
@@ -94,7 +97,12 @@ impl Executor {
     fn work(&self) -> Result<(), Failure> {
         let (mut worked_at, mut troubles) = (process::now(), 0);
         loop {
-            process::begin_loop();
+            if process::begin_loop() {
+                // `must_leave` then says whether this one is too many.
+                shmem::roster(|roster| {
+                    roster.limit_queue(self.ticket, settings::MAX_ROLE_EXECUTORS.get() as u32)
+                });
+            }
             if let Some(reason) = super::closed_gate() {
                 super::stand_down(self.ticket, reason);
                 return Ok(());
@@ -150,7 +158,8 @@ impl Executor {
         let began = process::now();
         let mut next = self.home.take(self.claimant(), from)?;
         while let Some(step) = next {
-            shmem::roster(|roster| roster.settle_claim(self.ticket));
+            let now = process::now();
+            shmem::roster(|roster| roster.settle_claim(self.ticket, now));
             match self.run_step(&step, began)? {
                 Verdict::Recorded(following) => next = following,
                 Verdict::Unwanted => return Ok(false),

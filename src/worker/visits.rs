@@ -1,9 +1,12 @@
 //! The dispatcher's visits to instances: messages, timers, and steps that no executor can run.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
+use std::time::{Duration, Instant};
 
 use outlast_engine::Failure;
-use outlast_roster::{EARLIEST, Job, MILLISECOND, NEVER, QueuePosition, Reason, StepQueueKey, Time, Work};
+use outlast_roster::{
+    EARLIEST, FairReader, Job, MILLISECOND, NEVER, QueuePosition, Reason, StepQueueKey, Time, Work,
+};
 
 use super::Worker;
 use super::agenda::Rest;
@@ -16,77 +19,91 @@ use crate::store::{Store, cursor, inbox, launch};
 
 /// Each instance in a batch is locked until it commits, and the lock table is shared.
 const BATCH: usize = 48;
+/// A turn starts no more visits after this long, so that requests, admissions and new arrivals get theirs.
+const TURN: Duration = Duration::from_millis(10);
+const MAX_UNVISITED: usize = 1000;
 /// Beyond this many, instances that were put off are forgotten, and found again by a survey.
 const MAX_PUT_OFF: usize = 10_000;
 
+#[derive(Default)]
 pub struct InstanceVisits {
-    /// How far the inbox and the timers have been read.
-    inbox: QueuePosition,
-    timers: QueuePosition,
+    inbox: FairReader,
+    timers: FairReader,
+    /// Read from the queues, in turns that ran out of time before they got to these.
+    unvisited: VecDeque<i64>,
     put_off: BTreeMap<i64, Rest>,
 }
 
 impl InstanceVisits {
-    pub fn new() -> Self {
-        Self { inbox: QueuePosition::END, timers: QueuePosition::END, put_off: BTreeMap::new() }
-    }
-
     pub fn lower(&mut self, inbox: Time, timers: Time) {
-        self.inbox = self.inbox.min(QueuePosition::at(inbox));
-        self.timers = self.timers.min(QueuePosition::at(timers));
+        self.inbox.lower(inbox);
+        self.timers.lower(timers);
     }
 
     pub fn next_due(&self) -> Time {
-        let inbox = if self.inbox == QueuePosition::END { NEVER } else { EARLIEST };
-        inbox.min(self.timers.at).min(self.next_retry())
+        let inbox = if self.inbox.watermark() == NEVER { NEVER } else { EARLIEST };
+        inbox.min(self.timers.watermark()).min(self.next_retry())
     }
 
     fn next_retry(&self) -> Time {
-        self.put_off.values().map(|rest| rest.until).min().unwrap_or(NEVER)
+        let put_off = self.put_off.values().map(|rest| rest.until).min().unwrap_or(NEVER);
+        if self.unvisited.is_empty() { put_off } else { EARLIEST }
     }
 
     /// What a successor needs to know.
     pub fn leftovers(&self) -> [Work; 3] {
-        [Work::Inbox(self.inbox.at), Work::Timers(self.timers.at), Work::Survey(self.next_retry())]
+        [
+            Work::Inbox(self.inbox.watermark()),
+            Work::Timers(self.timers.watermark()),
+            Work::Survey(self.next_retry()),
+        ]
+    }
+
+    /// The instances that have come due, the latest arrivals first.
+    fn read(&mut self, store: &Store, now: Time) -> Vec<i64> {
+        let arrivals = |from, limit| inbox::arrivals(store, from, limit);
+        let timers = |from, limit| cursor::timers(store, from, limit);
+        // Changed only once every read has succeeded.
+        let (mut inbox_reader, mut timer_reader) = (self.inbox.clone(), self.timers.clone());
+        let mut found = Vec::new();
+        if self.unvisited.len() < MAX_UNVISITED {
+            found.extend(timer_reader.read_present(now, now, BATCH, &timers));
+            found.extend(inbox_reader.read_present(NEVER, now, BATCH, &arrivals));
+        }
+        if self.unvisited.is_empty() {
+            found.extend(timer_reader.read_behind(BATCH, &timers));
+            found.extend(inbox_reader.read_behind(BATCH, &arrivals));
+        }
+        (self.inbox, self.timers) = (inbox_reader, timer_reader);
+        found.into_iter().map(|position| position.id).collect()
     }
 
     /// Makes one batch of visits. `was_asked` says that what held an instance up may be over.
     pub fn run(&mut self, worker: &Worker, was_asked: bool, now: Time) -> Result<(), Failure> {
         let is_ready = |rest: &Rest| rest.is_over(now) || (was_asked && rest.until - now < 100 * MILLISECOND);
-        let mut batch: Vec<i64> = self
+        let retries: Vec<i64> = self
             .put_off
             .iter()
             .filter(|(_, rest)| is_ready(rest))
             .map(|(id, _)| *id)
             .take(BATCH / 3)
             .collect();
-        let (mut inbox, mut timers, mut behind) = (self.inbox, self.timers, Vec::new());
-        let mut has_read = false;
+        let (mut batch, mut behind) = (Vec::new(), Vec::new());
         let outcome = worker.transact(Durability::Local, |store| {
-            if inbox != QueuePosition::END {
-                let arrivals = inbox::arrivals(store, inbox, BATCH);
-                inbox = arrivals
-                    .last()
-                    .filter(|_| arrivals.len() == BATCH)
-                    .map_or(QueuePosition::END, |last| last.next());
-                batch.extend(arrivals.iter().map(|position| position.id));
-            }
-            if timers.at <= now {
-                let found = cursor::timers(store, timers, BATCH);
-                let due = found.partition_point(|position| position.at <= now);
-                let beyond = found
-                    .last()
-                    .filter(|_| found.len() == BATCH)
-                    .map_or(QueuePosition::END, |last| last.next());
-                timers = found.get(due).copied().unwrap_or(beyond);
-                batch.extend(found[..due].iter().map(|position| position.id));
-            }
-            batch.sort_unstable();
-            batch.dedup();
-            has_read = true;
-            for number in &batch {
-                if advance(store, *number)? == InboxProgress::Behind {
-                    behind.push(*number);
+            // One of those that were left goes first, so that they advance whatever else arrives.
+            let fresh = self.read(store, now);
+            let first = usize::from(!self.unvisited.is_empty());
+            fresh.into_iter().chain(retries).rev().for_each(|number| self.unvisited.insert(first, number));
+            let began = Instant::now();
+            while batch.len() < 4 * BATCH
+                && began.elapsed() < TURN
+                && let Some(number) = self.unvisited.pop_front()
+            {
+                if !batch.contains(&number) {
+                    batch.push(number);
+                    if advance(store, number)? == InboxProgress::Behind {
+                        behind.push(number);
+                    }
                 }
             }
             if !batch.is_empty() {
@@ -96,7 +113,7 @@ impl InstanceVisits {
         });
         let mut troubled = Vec::new();
         if let Err(failure) = outcome {
-            if !has_read {
+            if batch.is_empty() {
                 return Err(failure);
             }
             // One instance spoiled the batch. Find out which, and let the others through.
@@ -112,7 +129,6 @@ impl InstanceVisits {
                 }
             }
         }
-        (self.inbox, self.timers) = (inbox, timers);
         for number in batch {
             let least = if troubled.contains(&number) { 200 * MILLISECOND } else { MILLISECOND };
             if !troubled.contains(&number) && !behind.contains(&number) {

@@ -81,7 +81,7 @@ impl Roster {
                 .active()
                 .any(|slot| matches!(slot.job, Job::Executor(_)) && slot.phase == SlotPhase::Idle)
             && (serving == self.executors() || self.queue_richer_than(serving).is_none());
-        if saturated { None } else { self.launcher }
+        if saturated || self.is_at_limit(key) { None } else { self.launcher }
     }
 
     /// Whether settings, roles and databases are as they were when the ticket was issued.

@@ -105,9 +105,9 @@ impl Roster {
     }
 
     /// The transaction that made the latest claim has committed.
-    pub fn settle_claim(&mut self, ticket: SlotTicket) {
+    pub fn settle_claim(&mut self, ticket: SlotTicket, now: Time) {
         if let Some(slot) = self.slot_mut(ticket) {
-            slot.claims = [slot.claims[1], None];
+            (slot.claims, slot.step_began_at) = ([slot.claims[1], None], now);
         }
     }
 
@@ -122,6 +122,28 @@ impl Roster {
             .and_then(|slot| slot.claims[1].as_mut())
             .map(|claim| claim.suspect = true)
             .is_some()
+    }
+
+    /// Notes how many executors this one's role may have in its database; 0 for any number. Returns false, and sends
+    /// it away, if it is one too many.
+    pub fn limit_queue(&mut self, ticket: SlotTicket, limit: u32) -> bool {
+        let Some(key) = self.queue_of(ticket) else { return false };
+        let elders = self.serving(key).filter(|slot| slot.ticket.generation < ticket.generation).count();
+        let fits = limit == 0 || elders < limit as usize;
+        // The others learn it too, since it may have been lowered, and the launcher goes by theirs.
+        for slot in self.slots.iter_mut().filter(|slot| slot.job == Job::Executor(key)) {
+            slot.queue_limit = limit;
+            if slot.ticket == ticket && !fits {
+                slot.leave = Leave::Soon;
+            }
+        }
+        fits
+    }
+
+    /// Whether the queue has as many executors as its role may.
+    pub(crate) fn is_at_limit(&self, key: StepQueueKey) -> bool {
+        let own = || self.active().filter(|slot| slot.job == Job::Executor(key));
+        own().any(|slot| (1..=own().count()).contains(&(slot.queue_limit as usize)))
     }
 
     /// Whether somebody else could use the slot of an idle executor of `key`.

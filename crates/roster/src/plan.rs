@@ -6,6 +6,7 @@ use crate::*;
 const GRACE: Time = 500 * MILLISECOND;
 /// How often slots are shared out again while somebody waits for one.
 const ROTATION: Time = 100 * MILLISECOND;
+const LONG_STEP: Time = 200 * MILLISECOND;
 /// How long a database's entry outlives its work, to remember a recent crash or turn.
 const MEMORY: Time = 60 * SECOND;
 
@@ -69,7 +70,9 @@ impl Roster {
         self.crowded = None;
         for Need { job, serving, .. } in line {
             let is_dispatcher = matches!(job, Job::Dispatcher(_));
-            if (is_dispatcher || self.executor_fits()) && self.start(job, now, &mut plan) {
+            let fits =
+                is_dispatcher || self.executor_fits() || (serving == 0 && self.has_spare_for(job, now));
+            if fits && self.start(job, now, &mut plan) {
                 continue;
             }
             match (is_dispatcher, serving) {
@@ -92,6 +95,21 @@ impl Roster {
         executors == 0
             || (executors < self.limits.executors as usize
                 && executors + self.senders().max(1) < self.limits.long_slots())
+    }
+
+    /// Executors make way between steps, so a role whose steps are all slow or blocked would shut the others out. Another
+    /// role then gets one executor beyond the limit, unless that limit is one, which asks for steps never to overlap.
+    fn has_spare_for(&self, job: Job, now: Time) -> bool {
+        let executors = || self.active().filter(|slot| matches!(slot.job, Job::Executor(_)));
+        let Some(holder) = executors().next().map(|slot| slot.job.role()) else { return false };
+        let is_held = |slot: &Slot| {
+            slot.job.role() == holder && slot.claims[0].is_some() && now - slot.step_began_at > LONG_STEP
+        };
+        holder != job.role()
+            && self.limits.executors > 1
+            && self.executors() <= self.limits.executors as usize
+            && self.executors() < self.limits.long_slots()
+            && executors().all(is_held)
     }
 
     fn start(&mut self, job: Job, now: Time, plan: &mut SlotPlan) -> bool {
@@ -192,7 +210,7 @@ impl Roster {
                 plan.wake.extend(seekers.filter_map(|slot| slot.process));
             } else if queue.block.holds(now) {
                 plan.next = plan.next.min(queue.block.until);
-            } else {
+            } else if !self.is_at_limit(queue.key) {
                 let serving = self.serving(queue.key).count();
                 needy.push(Need { job: Job::Executor(queue.key), serving, turn: queue.turn });
             }
@@ -255,7 +273,10 @@ impl Roster {
         let has_room = self.executor_fits() && self.slots.len() < self.limits.slots as usize;
         let is_closed =
             self.step_queues.iter().any(|queue| queue.key == key && queue.block.is_deliberate(now));
-        (has_room || self.active().any(is_idle)) && !is_closed && !self.is_held(key.target)
+        (has_room || self.active().any(is_idle))
+            && !self.is_at_limit(key)
+            && !is_closed
+            && !self.is_held(key.target)
     }
 
     /// Whether work of `database` waits because every worker slot is taken.

@@ -103,6 +103,9 @@ plain_struct! {
         pub floor: QueuePosition,
         /// The instance that this executor took from its queue, and must give back unless it sees it through.
         pub visit: Option<QueuePosition>,
+        /// The most executors that its step queue may have; 0 for any number.
+        pub queue_limit: u32,
+        pub step_began_at: Time,
         /// The running step and, during its commit, the next.
         pub claims: [Option<StepClaim>; 2],
     }

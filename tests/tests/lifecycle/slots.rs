@@ -77,3 +77,70 @@ fn a_slot_is_kept_for_dispatchers_even_beside_another_extensions_worker() {
     other.wait_until(format!("SELECT ended_at IS NOT NULL FROM df.runs WHERE id = '{id}'"));
     await_long_steps(&db, 1);
 }
+
+#[test]
+fn one_roles_blocked_steps_leave_an_executor_for_the_others_and_health_names_them() {
+    let cluster = cluster().start();
+    let (db, alice, bob) =
+        (furnish(cluster.connect()), add_user(&cluster, "alice"), add_user(&cluster, "bob"));
+    let locker = cluster.connect();
+    let pid = locker.int("SELECT pg_backend_pid()");
+    locker.execute("BEGIN; LOCK effects");
+    let first = alice.start(effect("alice"));
+    alice.execute(format!("SELECT df.start({}) FROM generate_series(1, 9)", effect("alice")));
+    let blocked = format!("SELECT count(*) FROM {WORKERS} AND wait_event_type = 'Lock'");
+    db.wait_for(&blocked, 4);
+
+    bob.run("'SELECT 1' ~> df.sleep_for('1 ms') ~> 'SELECT 2'");
+    await_health(
+        &db,
+        "long_steps",
+        &format!("instance {first} (process % of role alice%Lock relation behind process {pid})"),
+    );
+    assert_eq!(db.int(&blocked), 4);
+    locker.execute("COMMIT");
+    db.wait_for("SELECT count(*) FROM effects", 10);
+}
+
+#[test]
+fn a_role_runs_no_more_steps_at_once_than_its_limit() {
+    let cluster = cluster().start();
+    let (db, alice) = (furnish(cluster.connect()), add_user(&cluster, "alice"));
+    db.execute(
+        "ALTER ROLE alice SET outlast.max_role_executors = 2;
+         CREATE TABLE spans (span tstzrange); GRANT ALL ON spans TO alice",
+    );
+    let step =
+        "'INSERT INTO spans SELECT tstzrange(statement_timestamp(), clock_timestamp()) FROM pg_sleep(0.1)'";
+    alice.execute(format!("SELECT df.start({step}) FROM generate_series(1, 20)"));
+    db.wait_for("SELECT count(*) FROM spans", 20);
+    assert_eq!(
+        db.int("SELECT max((SELECT count(*) FROM spans AS b WHERE b.span @> lower(a.span))) FROM spans AS a"),
+        2
+    );
+}
+
+#[test]
+fn a_timer_and_a_signal_overtake_a_bulk_of_starts_and_cancels() {
+    let cluster = cluster().start();
+    let db = cluster.connect();
+    db.execute("SELECT df.define('nap', df.sleep(3600))");
+    for (bulk, unserved) in [
+        (
+            "SELECT count(df.submit('nap')) FROM generate_series(1, 10000)",
+            "outlast.cursor WHERE started_at IS NULL",
+        ),
+        ("SELECT count(df.cancel(id)) FROM df.runs WHERE workflow = 'nap'", "outlast.inbox"),
+    ] {
+        db.execute(bulk);
+        db.wait_until(format!("SELECT count(*) < 10000 FROM {unserved}"));
+        let left = format!("SELECT count(*) AS rest FROM {unserved}");
+        let id = db.start(format!(
+            "df.sleep_for('10 ms') ~> df.wait_for_signal('go') ~> {}",
+            outlast_testkit::literal(&left)
+        ));
+        db.execute(format!("SELECT df.send('{id}', 'go')"));
+        assert_ne!(db.result(&id)["rows"][0]["rest"], 0, "{bulk}");
+        db.wait_for(left, 0);
+    }
+}

@@ -1,5 +1,6 @@
 //! The roster's rules, one by one and in a simulated cluster.
 
 mod promises;
+mod reader;
 mod rules;
 mod world;
