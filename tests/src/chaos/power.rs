@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use outlast_testkit::http::Server;
+use outlast_testkit::http::{Reply, Server};
 
 use super::disk::Disk;
 use crate::workload::Workload;
@@ -40,7 +40,10 @@ impl Power {
             .connect()
             .execute("CREATE TABLE draws (token uuid DEFAULT gen_random_uuid()); CHECKPOINT");
         disk.watch(&workload.cluster);
-        Self { disk, receiver: Server::ok(), results: Vec::new(), lost_writes: 0 }
+        // Recording an answer flushes the WAL, which would save the row by chance before the power is cut.
+        let receiver =
+            Server::start(|request| if request.repeat == 0 { Reply::never() } else { Reply::text("ok") });
+        Self { disk, receiver, results: Vec::new(), lost_writes: 0 }
     }
 
     /// Returns as soon as a new row is known outside.

@@ -7,6 +7,8 @@ use outlast_tests::workload;
 fn disclose_and_cut(chaos: &mut Chaos, disclosure: Disclosure) {
     let power = chaos.power.as_mut().unwrap();
     power.disclose(&chaos.workload, disclosure);
+    // After a start, new workers and the WAL writer's first round flush by chance. So the second row is the test.
+    power.disclose(&chaos.workload, disclosure);
     power.cut(&chaos.workload, || true);
 }
 
