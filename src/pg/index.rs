@@ -9,6 +9,7 @@ use std::ptr::null_mut;
 use pgrx::pg_sys::{self, Datum, IndexUniqueCheck, NodeTag};
 
 use super::memory::members;
+use super::spi;
 
 /// # Safety
 /// `relation` is open for writing, and `tuple` was just stored in it with these values.
@@ -31,7 +32,7 @@ pub(super) unsafe fn add(
                     insert(*index, relation, tuple, datums, nulls);
                 }
             }
-            None => through_executor(relation, tuple),
+            None => through_executor(relation, tuple, false),
         }
         indexes.into_iter().for_each(|index| pg_sys::index_close(index, pg_sys::NoLock as c_int));
     }
@@ -127,9 +128,21 @@ unsafe fn insert(
     }
 }
 
-unsafe fn through_executor(relation: pg_sys::Relation, tuple: pg_sys::HeapTuple) {
+/// An index's functions run as the table's owner, as they do when it is built: the writer may have no right to them.
+/// `only_summaries` is for a heap-only update, which from PostgreSQL 16 on may change a column of a BRIN index.
+///
+/// # Safety
+/// `relation` is open for writing, and `tuple` was just stored in it.
+#[cfg_attr(feature = "pg15", expect(unused_variables))]
+pub(super) unsafe fn through_executor(
+    relation: pg_sys::Relation,
+    tuple: pg_sys::HeapTuple,
+    only_summaries: bool,
+) {
+    // SAFETY: the relation is open.
+    let owner = unsafe { (*(*relation).rd_rel).relowner.to_u32() };
     // SAFETY: the executor's own sequence for a tuple that was just stored in the open relation.
-    unsafe {
+    spi::as_role(owner, || unsafe {
         let state = pg_sys::CreateExecutorState();
         let mut target = pg_sys::ResultRelInfo::default();
         pg_sys::InitResultRelInfo(&mut target, relation, 0, null_mut(), 0);
@@ -139,9 +152,18 @@ unsafe fn through_executor(relation: pg_sys::Relation, tuple: pg_sys::HeapTuple)
         #[cfg(feature = "pg15")]
         pg_sys::ExecInsertIndexTuples(&mut target, slot, state, false, false, null_mut(), null_mut());
         #[cfg(not(feature = "pg15"))]
-        pg_sys::ExecInsertIndexTuples(&mut target, slot, state, false, false, null_mut(), null_mut(), false);
+        pg_sys::ExecInsertIndexTuples(
+            &mut target,
+            slot,
+            state,
+            false,
+            false,
+            null_mut(),
+            null_mut(),
+            only_summaries,
+        );
         pg_sys::ExecDropSingleTupleTableSlot(slot);
         pg_sys::ExecCloseIndices(&mut target);
         pg_sys::FreeExecutorState(state);
-    }
+    });
 }

@@ -228,7 +228,13 @@ impl Table {
             #[cfg(feature = "pg15")]
             pg_sys::simple_heap_update(relation, &raw mut (*old.tuple).t_self, tuple);
             #[cfg(not(feature = "pg15"))]
-            pg_sys::simple_heap_update(relation, &raw mut (*old.tuple).t_self, tuple, &mut 0);
+            {
+                let mut affected = pg_sys::TU_UpdateIndexes::TU_None;
+                pg_sys::simple_heap_update(relation, &raw mut (*old.tuple).t_self, tuple, &mut affected);
+                if affected == pg_sys::TU_UpdateIndexes::TU_Summarizing {
+                    index::through_executor(relation, tuple, true);
+                }
+            }
             if !htup::HeapTupleHeaderIsHeapOnly((*tuple).t_data) {
                 index::add(relation, tuple, &datums, &nulls);
             }
