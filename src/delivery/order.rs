@@ -24,8 +24,9 @@ pub enum Turn {
 /// or was sent again.
 pub fn take_turn(store: &Store, key: &str, id: i64, busy: bool) -> Turn {
     let ahead = "SELECT id FROM net.http_request_queue
-                 WHERE (order_key, id) < ($1, $2) AND order_key >= $1 ORDER BY order_key DESC, id DESC LIMIT 1";
-    let first = store.value::<i64>(ahead, &[&key, &id]).is_none();
+                 WHERE (order_key, id) < ($1, $2) AND order_key >= $1 AND stamp = $3
+                 ORDER BY order_key DESC, id DESC LIMIT 1";
+    let first = store.value::<i64>(ahead, &[&key, &id, &store.stamp()]).is_none();
     if first && !busy {
         Turn::Now
     } else if set_due(store, vec![id], None) {
@@ -39,23 +40,23 @@ pub fn take_turn(store: &Store, key: &str, id: i64, busy: bool) -> Turn {
 pub fn advance(store: &Store, keys: Vec<&str>) -> bool {
     let sql = "SELECT first.id FROM unnest($1) key, LATERAL (
                    SELECT id, due FROM net.http_request_queue
-                   WHERE order_key >= key AND order_key <= key ORDER BY order_key, id LIMIT 1) first
+                   WHERE order_key >= key AND order_key <= key AND stamp = $2 ORDER BY order_key, id LIMIT 1) first
                WHERE first.due IS NULL";
-    keys.is_empty() || release(store, store.query(sql, &[&Array(keys)], |row| row.get("id")))
+    keys.is_empty() || release(store, store.query(sql, &[&Array(keys), &store.stamp()], |row| row.get("id")))
 }
 
 /// The same for every line, after requests were deleted behind our back.
 pub fn advance_all(store: &Store) -> bool {
     const BATCH: usize = 10_000;
     let sql = "WITH RECURSIVE first AS (
-                   (SELECT order_key, id, due FROM net.http_request_queue WHERE order_key IS NOT NULL
+                   (SELECT order_key, id, due FROM net.http_request_queue WHERE order_key IS NOT NULL AND stamp = $2
                        ORDER BY order_key, id LIMIT 1)
                    UNION ALL
                    SELECT next.* FROM first, LATERAL (
                        SELECT order_key, id, due FROM net.http_request_queue
-                       WHERE order_key > first.order_key ORDER BY order_key, id LIMIT 1) next)
+                       WHERE order_key > first.order_key AND stamp = $2 ORDER BY order_key, id LIMIT 1) next)
                SELECT id FROM first WHERE due IS NULL LIMIT $1";
-    let ids = store.query(sql, &[&(BATCH as i64)], |row| row.get("id"));
+    let ids = store.query(sql, &[&(BATCH as i64), &store.stamp()], |row| row.get("id"));
     let complete = ids.len() < BATCH;
     release(store, ids) && complete
 }

@@ -1,6 +1,7 @@
 //! Table `admission`: where each instance stands in its queue. Only the dispatcher writes it.
 
 use std::collections::BTreeSet;
+use std::ops::ControlFlow;
 
 use outlast_engine::Micros;
 
@@ -38,8 +39,20 @@ fn table(store: &Store) -> Table {
     store.table(c"admission")
 }
 
+/// Up to `limit` rows. Not every index begins with the stamp, so those that await adoption are passed over here.
+fn own_rows<T>(store: &Store, scan: Scan, limit: usize, read: impl Fn(&Row) -> T) -> Vec<T> {
+    let mut found = Vec::new();
+    table(store).scan(scan.live(true), |row| {
+        if row.get::<i64>("stamp") == store.stamp() {
+            found.push(read(row));
+        }
+        if found.len() < limit { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    });
+    found
+}
+
 fn first(store: &Store, scan: Scan) -> Option<LineEntry> {
-    table(store).first(scan.live(true), |row: &Row| {
+    let read = |row: &Row| {
         let place = |column| row.get::<Option<LinePlace>>(column);
         let admitted = row.get::<Option<Timestamp>>("admitted_at").map(|time| Standing::Admitted(time.0));
         let standing =
@@ -51,7 +64,8 @@ fn first(store: &Store, scan: Scan) -> Option<LineEntry> {
             standing: standing.unwrap_or(Standing::Paused),
             row: Some(row.id()),
         }
-    })
+    };
+    own_rows(store, scan, 1, read).pop()
 }
 
 pub fn find(store: &Store, instance: i64) -> Option<LineEntry> {
@@ -70,7 +84,7 @@ pub fn first_parked(store: &Store, queue: &str, partition: &str) -> Option<LineE
 pub fn admitted(store: &Store, queue: &str, partition: Option<&str>, limit: usize) -> usize {
     let key: [&dyn ToDatum; 2] = [&queue, &partition];
     let scan = Scan::on(c"admission_admitted", &key[..1 + usize::from(partition.is_some())]);
-    table(store).collect(scan.backward().live(true), limit, |_| ()).len()
+    own_rows(store, scan.backward(), limit, |_| ()).len()
 }
 
 /// The queues that have a line, with one index probe for each.
@@ -88,10 +102,10 @@ pub fn reopen_changed(store: &Store) {
     const REOPEN: &str = "
         INSERT INTO outlast.queue_notice (instance, stamp, due_at)
         SELECT DISTINCT ON (partition_key) instance, stamp, now() FROM outlast.admission
-        WHERE queue = $1 AND parked IS NOT NULL ORDER BY partition_key, parked";
+        WHERE queue = $1 AND parked IS NOT NULL AND stamp = $2 ORDER BY partition_key, parked";
     let changed: BTreeSet<String> = store.query(CHANGED, &[], |row| row.get("queue")).into_iter().collect();
     for queue in &changed {
-        store.execute(REOPEN, &[queue]);
+        store.execute(REOPEN, &[queue, &store.stamp()]);
     }
 }
 
