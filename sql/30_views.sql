@@ -21,17 +21,13 @@ LEFT JOIN LATERAL (
 ) AS c ON true;
 COMMENT ON VIEW outlast._runs IS 'Every instance of every role, with its status.';
 
--- The OID in a row that awaits adoption belongs to another cluster, so there the name decides.
 CREATE VIEW outlast._mine AS
-SELECT i.id, i.number,
-       (CASE WHEN i.stamp = (SELECT outlast._stamp()) THEN i.owner
-             ELSE to_regrole(quote_ident(i.owner_name))::oid END)::regrole AS submitted_by,
+SELECT i.id, i.number, outlast._role(i.stamp, i.owner, i.owner_name, (SELECT outlast._stamp())) AS submitted_by,
        i.database, i.created_at
 -- The empty join keeps the view from being updatable: a write through it would pass the table's row security.
 FROM outlast.instance AS i, (SELECT) AS read_only
 WHERE (SELECT outlast._is_superuser())
-   OR CASE WHEN i.stamp = (SELECT outlast._stamp()) THEN i.owner = (SELECT outlast._me())
-           ELSE i.owner_name = CURRENT_USER END;
+   OR outlast._belongs_to((SELECT outlast._me()), i.stamp, i.owner, i.owner_name, (SELECT outlast._stamp()));
 COMMENT ON VIEW outlast._mine IS 'The instances that the current role may see.';
 
 CREATE VIEW df.instances WITH (security_barrier) AS

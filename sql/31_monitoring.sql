@@ -10,13 +10,14 @@ COMMENT ON INDEX outlast.instance_owner IS 'Lists one role''s instances newest f
 CREATE INDEX ending_cancelled ON outlast.ending (created_at) WHERE status = 'cancelled';
 COMMENT ON INDEX outlast.ending_cancelled IS 'Lists cancelled instances newest first.';
 
--- The planner inlines this, and drops the filters that are NULL.
+-- The planner inlines this, and drops the filters that are NULL. The test of the OID is for the index's sake, and
+-- leaves out a restored instance until it is adopted.
 CREATE FUNCTION outlast._listed(
     caller oid, sees_all boolean, status_filter text, label_filter text, before timestamptz, after_id text
 ) RETURNS SETOF outlast._runs STABLE
 BEGIN ATOMIC
     SELECT * FROM outlast._runs AS r
-    WHERE (sees_all OR r.owner = caller AND (r.stamp = outlast._stamp() OR r.owner_name = pg_get_userbyid(caller)))
+    WHERE (sees_all OR r.owner = caller AND outlast._belongs_to(caller, r.stamp, r.owner, r.owner_name, outlast._stamp()))
       AND (status_filter IS NULL OR r.status = status_filter)
       AND (label_filter IS NULL OR r.label = label_filter)
       AND (before IS NULL OR r.created_at <= before AND (r.created_at < before OR r.id > after_id));

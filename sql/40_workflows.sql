@@ -19,14 +19,11 @@ CREATE TABLE outlast.workflow_grant (
     owner oid NOT NULL,
     owner_name text
 ) USING heap;
+ALTER TABLE outlast.workflow_grant REPLICA IDENTITY FULL;
 -- Not unique: adoption gives one OID to all the roles that it can't find.
 CREATE INDEX workflow_grant_workflow ON outlast.workflow_grant (workflow, privilege);
 COMMENT ON INDEX outlast.workflow_grant_workflow IS 'Finds who has a privilege on a workflow.';
 COMMENT ON TABLE outlast.workflow_grant IS 'Who besides its owner may submit, find or signal each workflow.';
-
-CREATE FUNCTION outlast._role(stamp bigint, owner oid, owner_name text) RETURNS regrole STABLE
-    RETURN CASE WHEN stamp = outlast._stamp() THEN owner ELSE to_regrole(quote_ident(owner_name))::oid END;
-COMMENT ON FUNCTION outlast._role IS 'The role that a row belongs to, also before the row is adopted.';
 
 CREATE FUNCTION outlast._acts_for(who oid, role_id oid) RETURNS boolean STABLE
     RETURN pg_has_role(who, coalesce(role_id, 0), 'USAGE');

@@ -13,6 +13,7 @@ COMMENT ON TABLE outlast.queue IS 'The limits of each queue.';
 
 -- The dispatcher goes by the old limit until the change commits, so only it can tell which partitions to reopen.
 CREATE TABLE outlast.queue_change (queue text COLLATE "C" NOT NULL) USING heap;
+ALTER TABLE outlast.queue_change REPLICA IDENTITY FULL;
 COMMENT ON TABLE outlast.queue_change IS 'Queues with a new partition limit that the dispatcher has yet to act on.';
 
 -- Everybody else only inserts here, and the dispatcher alone writes the two tables below. So nobody waits.
@@ -21,6 +22,7 @@ CREATE TABLE outlast.queue_notice (
     stamp bigint NOT NULL,
     due_at timestamptz NOT NULL
 ) USING heap WITH (autovacuum_vacuum_scale_factor = 0.05);
+ALTER TABLE outlast.queue_notice REPLICA IDENTITY FULL;
 CREATE INDEX queue_notice_due ON outlast.queue_notice (stamp, due_at, instance);
 COMMENT ON INDEX outlast.queue_notice_due IS 'The queue of unread notices.';
 COMMENT ON TABLE outlast.queue_notice IS 'Instances that have arrived at a queue, or left one.';

@@ -19,17 +19,11 @@ GRANT USAGE ON SCHEMA net TO PUBLIC;
 
 CREATE FUNCTION net.grant_usage(p_role text, with_grant boolean DEFAULT false) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    privilege text;
 BEGIN
-    IF p_role IS NULL THEN
-        RAISE null_value_not_allowed USING MESSAGE = 'p_role cannot be NULL';
-    END IF;
     -- An admin also reaches outlast.health(). That stays after a revoke, since df's users need it too.
-    FOR privilege IN SELECT net._usage(true, with_grant) UNION ALL SELECT 'USAGE ON SCHEMA outlast' WHERE with_grant LOOP
-        EXECUTE format('GRANT %s TO %s %s', privilege, outlast._grantee(p_role),
-                       CASE WHEN with_grant THEN 'WITH GRANT OPTION' END);
-    END LOOP;
+    PERFORM outlast._set_usage(
+        p_role, ARRAY(SELECT net._usage(true, with_grant) UNION ALL SELECT 'USAGE ON SCHEMA outlast' WHERE with_grant),
+        true, with_grant);
 END
 $$;
 COMMENT ON FUNCTION net.grant_usage
@@ -37,15 +31,8 @@ COMMENT ON FUNCTION net.grant_usage
 
 CREATE FUNCTION net.revoke_usage(p_role text) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    privilege text;
 BEGIN
-    IF p_role IS NULL THEN
-        RAISE null_value_not_allowed USING MESSAGE = 'p_role cannot be NULL';
-    END IF;
-    FOR privilege IN SELECT net._usage(true, true) LOOP
-        EXECUTE format('REVOKE %s FROM %s CASCADE', privilege, outlast._grantee(p_role));
-    END LOOP;
+    PERFORM outlast._set_usage(p_role, ARRAY(SELECT net._usage(true, true)), false);
 END
 $$;
 COMMENT ON FUNCTION net.revoke_usage IS 'Takes back what net.grant_usage gave.';

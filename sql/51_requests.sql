@@ -38,7 +38,7 @@ COMMENT ON INDEX net.http_request_queue_order IS 'Finds the next request with an
 
 -- The first eight columns are pg_net's.
 CREATE TABLE net._http_response (
-    id bigint,
+    id bigint NOT NULL,
     status_code integer,
     content_type text,
     headers jsonb,
@@ -57,7 +57,9 @@ CREATE TABLE net._http_response (
 COMMENT ON TABLE net._http_response IS 'The outcome of each request, kept for pg_net.ttl.';
 COMMENT ON COLUMN net._http_response.content_bytes IS 'The exact body, if content had to replace any of it.';
 COMMENT ON COLUMN net._http_response.spared_at IS 'When the row last expired but could not be deleted.';
-CREATE INDEX _http_response_id ON net._http_response (id);
+-- An id may recur, as after TRUNCATE ... RESTART IDENTITY. REPLICA IDENTITY FULL would log each body a second time.
+CREATE UNIQUE INDEX _http_response_id ON net._http_response (id, created);
+ALTER TABLE net._http_response REPLICA IDENTITY USING INDEX _http_response_id;
 COMMENT ON INDEX net._http_response_id IS 'Finds a request''s outcome.';
 CREATE INDEX _http_response_expiry ON net._http_response ((coalesce(spared_at, created)));
 COMMENT ON INDEX net._http_response_expiry IS 'The queue of outcomes to delete.';
@@ -82,13 +84,15 @@ CREATE TABLE net.http_dead_letters (
 ) USING heap;
 COMMENT ON TABLE net.http_dead_letters
     IS 'Requests that asked for retries and still failed. net.http_redeliver sends one again.';
-CREATE INDEX http_dead_letters_id ON net.http_dead_letters (id);
+CREATE UNIQUE INDEX http_dead_letters_id ON net.http_dead_letters (id, failed_at);
+ALTER TABLE net.http_dead_letters REPLICA IDENTITY USING INDEX http_dead_letters_id;
 COMMENT ON INDEX net.http_dead_letters_id IS 'Finds a dead letter.';
 
 -- There is no policy for UPDATE, so not even a blanket GRANT lets a role change a row.
 DO $$
 DECLARE
-    mine constant text := '(owner = (SELECT outlast._me()) AND stamp = (SELECT outlast._stamp())) OR (SELECT net._is_admin())';
+    mine constant text := 'outlast._belongs_to((SELECT outlast._me()), stamp, owner, owner_name, (SELECT outlast._stamp())) '
+                          'OR (SELECT net._is_admin())';
     relation text;
 BEGIN
     SET LOCAL search_path = pg_catalog, pg_temp;

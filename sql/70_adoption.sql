@@ -23,11 +23,31 @@ BEGIN
             RETURN true;
         END IF;
     END LOOP;
-    RETURN false;
+    -- A subscriber's own rows may have come before its publisher's.
+    RETURN EXISTS (SELECT FROM outlast.cursor WHERE stamp <> (SELECT outlast._stamp()));
 END
 $$;
 COMMENT ON FUNCTION outlast._holds_foreign_rows IS 'Whether rows of another installation await adoption.';
 REVOKE ALL ON FUNCTION outlast._holds_foreign_rows FROM PUBLIC;
+
+-- Signals, versions and ordered requests go by the order of their ids, and rows may come without their sequences.
+CREATE FUNCTION outlast._pass_stored_ids() RETURNS void
+BEGIN ATOMIC
+    SELECT setval(sequence, highest)
+    FROM (VALUES
+        ('outlast.instance_number'::regclass,
+         greatest((SELECT max(number) FROM outlast.instance), (SELECT max(instance) FROM outlast.submission))),
+        ('outlast.message_id', greatest((SELECT max(id) FROM outlast.signal), (SELECT max(id) FROM outlast.inbox))),
+        ('outlast.definition_id', (SELECT max(id) FROM outlast.definition)),
+        ('outlast.request_id', (SELECT max(id) FROM outlast.request)),
+        ('net.http_request_queue_id_seq',
+         greatest((SELECT max(id) FROM net.http_request_queue), (SELECT max(id) FROM net._http_response),
+                  (SELECT max(id) FROM net.http_dead_letters)))
+    ) AS stored (sequence, highest)
+    WHERE highest > coalesce(pg_sequence_last_value(sequence), 0);
+END;
+COMMENT ON FUNCTION outlast._pass_stored_ids IS 'Makes new ids higher than all that are stored.';
+REVOKE ALL ON FUNCTION outlast._pass_stored_ids FROM PUBLIC;
 
 CREATE FUNCTION outlast.adopt() RETURNS bigint
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -38,9 +58,18 @@ DECLARE
     stamped record;
     changed bigint;
     adopted bigint := 0;
+    subscription name;
 BEGIN
+    SELECT s.name INTO subscription FROM outlast._subscribed AS s WHERE s.is_enabled LIMIT 1;
+    IF FOUND THEN
+        RAISE object_in_use USING MESSAGE = format('cannot adopt work while subscription "%s" receives it', subscription),
+            DETAIL = 'The publisher and this database would both run it.',
+            HINT = 'Turn outlast.enabled off on the publisher, let the subscription catch up, and drop or disable it.';
+    END IF;
+    PERFORM outlast._pass_stored_ids();
+
     UPDATE outlast.cursor AS c
-    SET owner = coalesce(to_regrole(quote_ident(i.owner_name))::oid, nobody),
+    SET owner = coalesce(outlast._role(i.stamp, i.owner, i.owner_name, here)::oid, nobody),
         target = CASE WHEN c.target = 0 OR i.database = current_database() THEN 0::oid
                       ELSE coalesce((SELECT oid FROM pg_database WHERE datname = i.database), nobody) END
     FROM outlast.instance AS i
@@ -50,7 +79,7 @@ BEGIN
 
     FOR stamped IN SELECT * FROM outlast._stamped LOOP
         EXECUTE format('UPDATE %s SET stamp = $1 %s WHERE stamp <> $1', stamped.relation,
-                       CASE WHEN stamped.is_owned THEN ', owner = coalesce(to_regrole(quote_ident(owner_name))::oid, $2)' END)
+                       CASE WHEN stamped.is_owned THEN ', owner = coalesce(outlast._role(stamp, owner, owner_name, $1)::oid, $2)' END)
             USING here, nobody;
         GET DIAGNOSTICS changed = ROW_COUNT;
         adopted := adopted + changed;
@@ -67,6 +96,13 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = '1 s' 
 DECLARE
     relation regclass;
 BEGIN
+    -- A key has only the name, so its request tells whose it is. The role may have used the key again since.
+    UPDATE outlast.request_key AS k SET owner_name = r.rolname
+    FROM (SELECT id, stamp, owner, owner_name FROM net.http_request_queue
+          UNION ALL SELECT id, stamp, owner, owner_name FROM net._http_response) AS request
+    JOIN pg_roles AS r ON r.oid = request.owner AND r.rolname <> request.owner_name
+    WHERE request.stamp = outlast._stamp() AND k.request_id = request.id AND k.owner_name = request.owner_name COLLATE "C"
+      AND NOT EXISTS (SELECT FROM outlast.request_key AS newer WHERE newer.owner_name = r.rolname AND newer.key = k.key);
     FOR relation IN SELECT s.relation FROM outlast._stamped AS s WHERE s.is_owned LOOP
         EXECUTE format('UPDATE %s AS t SET owner_name = r.rolname FROM pg_roles AS r '
                        'WHERE t.stamp = $1 AND r.oid = t.owner AND t.owner_name <> r.rolname', relation)

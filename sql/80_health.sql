@@ -20,11 +20,13 @@ REVOKE ALL ON FUNCTION outlast._health_progress FROM PUBLIC;
 
 CREATE FUNCTION outlast._health_workflows() RETURNS SETOF outlast.finding
 BEGIN ATOMIC
-    SELECT 'adoption', CASE WHEN held THEN 'error' ELSE 'ok' END,
-           CASE WHEN held THEN 'Work from a restore or a TEMPLATE copy is being held.'
-                ELSE 'All work belongs to this installation.' END,
-           CASE WHEN held THEN 'If this database should carry on that work: SELECT outlast.adopt();' END
-    FROM outlast._holds_foreign_rows() AS held
+    SELECT 'adoption', CASE WHEN held AND NOT receives THEN 'error' ELSE 'ok' END,
+           CASE WHEN NOT held THEN 'All work belongs to this installation.'
+                WHEN receives THEN 'The work that a subscription brings is being held.'
+                ELSE 'Work from a restore, a TEMPLATE copy or a past subscription is being held.' END,
+           CASE WHEN held AND NOT receives THEN 'If this database should carry on that work: SELECT outlast.adopt();' END
+    FROM outlast._holds_foreign_rows() AS held,
+         (SELECT EXISTS (SELECT FROM outlast._subscribed WHERE is_enabled) AS receives) AS subscriptions
     UNION ALL
     SELECT 'workflow_backlog', CASE WHEN oldest < now() - interval '1 min' THEN 'warning' ELSE 'ok' END,
            CASE WHEN steps = 0 THEN 'No step is waiting for an executor.'

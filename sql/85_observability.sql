@@ -8,8 +8,7 @@ COMMENT ON INDEX outlast.ending_unsuccessful IS 'Pages through failed or cancell
 
 CREATE FUNCTION outlast._visibility(caller oid) RETURNS text STABLE
     RETURN (SELECT CASE WHEN rolsuper THEN 'true'
-                        ELSE format('CASE WHEN i.stamp = %L THEN i.owner = %L ELSE i.owner_name = %L END',
-                                    outlast._stamp(), caller, rolname) END
+                        ELSE format('outlast._belongs_to(%L, i.stamp, i.owner, i.owner_name, %L)', caller, outlast._stamp()) END
             FROM pg_roles WHERE oid = caller);
 COMMENT ON FUNCTION outlast._visibility IS 'The condition of outlast._mine, as SQL text about an instance named i.';
 

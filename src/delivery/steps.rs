@@ -79,7 +79,7 @@ pub fn enqueue_step(
         ("head", &codec::encode(&head)),
         ("body", &body),
         ("owner", &owner.oid),
-        ("owner_name", &owner.name),
+        ("owner_name", &owner.present_name()),
         ("stamp", &store.stamp()),
     ]);
     wakeups::work(Work::Http(now));

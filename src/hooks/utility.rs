@@ -1,10 +1,10 @@
-//! Getting our workers out of the way of statements that they would block.
+//! Getting our workers out of the way of statements that they would block, and doing our part of others.
 
 use outlast_engine::{Failure, sqlstate};
 use outlast_roster::{EARLIEST, Oid, Work};
 
 use crate::pg::utility::{HookTiming, Utility};
-use crate::pg::{self, catalog, lock, process, shmem, wal, xact};
+use crate::pg::{self, ToDatum, catalog, lock, lock_guard, process, shmem, wal, xact};
 use crate::store::Store;
 use crate::{fault, fences, wakeups};
 
@@ -13,8 +13,32 @@ pub fn observe(utility: &Utility, timing: HookTiming) {
         return;
     }
     match utility {
-        Utility::ChangeExtension => clear_extension(|_| true),
-        Utility::DropOwned(roles) => clear_extension(|owner| roles.contains(&owner)),
+        Utility::DropExtension => clear_extension(|_| true),
+        Utility::UpdateExtension => match timing {
+            HookTiming::Before => clear_extension(|_| true),
+            HookTiming::After => take_part("SELECT outlast._keep_owners()", &[]),
+        },
+        // Our part comes first, and is rolled back if the statement fails. Without the rights, it is about to.
+        Utility::DropOwned(roles) => {
+            clear_extension(|owner| roles.contains(&owner));
+            if roles.iter().all(acts_for) {
+                for role in roles {
+                    take_part("SELECT outlast._drop_owned($1)", &[role]);
+                }
+            }
+        }
+        Utility::ReassignOwned { roles, heir } => {
+            if roles.iter().chain([heir]).all(acts_for) {
+                for role in roles {
+                    take_part("SELECT outlast._reassign_owned($1, $2)", &[role, heir]);
+                }
+            }
+        }
+        Utility::Subscribe if timing == HookTiming::After => {
+            take_part("SELECT outlast._become_subscriber()", &[]);
+        }
+        Utility::Subscribe => {}
+        Utility::Lock(relations) => lock_guard::check(relations).unwrap_or_else(|failure| pg::raise(failure)),
         Utility::TakeDatabase(name) | Utility::CopyDatabase(name) => {
             let Some((oid, database)) =
                 catalog::database_named(name).and_then(|oid| Some((oid, catalog::database(oid)?)))
@@ -50,6 +74,17 @@ pub fn observe(utility: &Utility, timing: HookTiming) {
             }
         },
         Utility::CommitPrepared => {}
+    }
+}
+
+fn acts_for(role: &Oid) -> bool {
+    *role != 0 && catalog::has_privileges_of(*role)
+}
+
+/// An older schema lacks the functions that `sql` calls.
+fn take_part(sql: &'static str, arguments: &[&dyn ToDatum]) {
+    if let Some(store) = Store::find().filter(Store::is_current) {
+        store.execute(sql, arguments);
     }
 }
 

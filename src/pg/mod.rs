@@ -14,6 +14,7 @@ pub mod function;
 pub mod guc;
 mod index;
 pub mod lock;
+pub mod lock_guard;
 mod memory;
 mod plan_cache;
 pub mod process;

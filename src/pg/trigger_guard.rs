@@ -2,6 +2,8 @@
 //!
 //! The TRIGGER and REFERENCES privileges are not protection enough, since `GRANT ALL ON ALL TABLES` gives
 //! them. A foreign key is made of triggers, so watching for new triggers catches both.
+//!
+//! pg_repack is refused even to a superuser. Its trigger would miss what `table` writes, and its copy lose that.
 
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
@@ -9,7 +11,7 @@ use std::ffi::{c_int, c_void};
 use outlast_engine::{Failure, sqlstate};
 use pgrx::pg_sys::{self, ObjectAccessType};
 
-use super::table::{Scan, Table};
+use super::table::{Row, Scan, Table};
 use super::{Oid, catalog, error};
 
 thread_local! {
@@ -39,16 +41,37 @@ unsafe extern "C-unwind" fn on_access(
 }
 
 fn check(trigger: Oid) -> Result<(), Failure> {
-    let Some(extension) = catalog::extension().filter(|_| !catalog::is_superuser()) else { return Ok(()) };
+    let Some(extension) = catalog::extension() else { return Ok(()) };
     let triggers = Table { schema: pg_sys::PG_CATALOG_NAMESPACE, name: c"pg_trigger" };
-    let table =
-        triggers.first(Scan::on(c"pg_trigger_oid_index", &[&trigger]).live(true), |row| row.get("tgrelid"));
-    if table.and_then(catalog::extension_of) == Some(extension) {
+    let read = |row: &Row| (row.get::<Oid>("tgrelid"), row.get::<Oid>("tgfoid"));
+    let found = triggers.first(Scan::on(c"pg_trigger_oid_index", &[&trigger]).live(true), read);
+    let Some((_, function)) = found.filter(|(table, _)| catalog::extension_of(*table) == Some(extension))
+    else {
+        return Ok(());
+    };
+    if !catalog::is_superuser() {
         return Err(Failure::new(
             sqlstate::INSUFFICIENT_PRIVILEGE,
             "only a superuser may put a trigger or foreign key on a table of pg_outlast",
         )
         .with_hint("To act on a response, use the option on_response of net.http_request."));
     }
+    if is_of_pg_repack(function) {
+        return Err(Failure::new(
+            sqlstate::FEATURE_NOT_SUPPORTED,
+            "pg_repack cannot copy a table of pg_outlast",
+        )
+        .with_detail("pg_outlast's writes fire no trigger, so the copy would lose those made meanwhile.")
+        .with_hint("Give pg_repack --exclude-extension=pg_outlast, and use VACUUM FULL on these tables."));
+    }
     Ok(())
+}
+
+fn is_of_pg_repack(function: Oid) -> bool {
+    // SAFETY: catalog lookups.
+    unsafe {
+        let pg_repack = pg_sys::get_extension_oid(c"pg_repack".as_ptr(), true);
+        pg_repack != pg_sys::InvalidOid
+            && pg_sys::getExtensionOfObject(pg_sys::ProcedureRelationId, function.into()) == pg_repack
+    }
 }

@@ -1,7 +1,7 @@
-//! The utility statements that concern our workers, seen before and after they run.
+//! The utility statements that concern us, seen before and after they run.
 
 use std::cell::Cell;
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, c_char, c_int};
 
 use pgrx::pg_sys::{self, NodeTag, ObjectType};
 
@@ -15,10 +15,18 @@ pub enum HookTiming {
 }
 
 pub enum Utility {
-    /// Drops or updates the extension.
-    ChangeExtension,
+    DropExtension,
+    UpdateExtension,
     /// Drops all that these roles own, which may include the extension.
     DropOwned(Vec<Oid>),
+    ReassignOwned {
+        roles: Vec<Oid>,
+        heir: Oid,
+    },
+    /// Creates or alters a subscription, which may then fill our tables.
+    Subscribe,
+    /// Locks these relations in a mode that keeps out writers or VACUUM.
+    Lock(Vec<Oid>),
     /// Drops, renames or moves a database, which no other session may be in.
     TakeDatabase(String),
     CopyDatabase(String),
@@ -29,6 +37,33 @@ pub enum Utility {
     },
     RenameRole,
     CommitPrepared,
+}
+
+/// The statements that are seen again when they have run. Nothing here needs dropping if they fail.
+#[derive(Clone, Copy)]
+enum Sequel {
+    UpdateExtension,
+    Subscribe,
+    CommitPrepared,
+}
+
+impl Sequel {
+    fn of(utility: &Utility) -> Option<Self> {
+        match utility {
+            Utility::UpdateExtension => Some(Self::UpdateExtension),
+            Utility::Subscribe => Some(Self::Subscribe),
+            Utility::CommitPrepared => Some(Self::CommitPrepared),
+            _ => None,
+        }
+    }
+
+    fn utility(self) -> Utility {
+        match self {
+            Self::UpdateExtension => Utility::UpdateExtension,
+            Self::Subscribe => Utility::Subscribe,
+            Self::CommitPrepared => Utility::CommitPrepared,
+        }
+    }
 }
 
 pub type Observer = fn(&Utility, HookTiming);
@@ -75,17 +110,18 @@ unsafe extern "C-unwind" fn hook(
         if is_upgrading && refreshes_marker((*statement).utilityStmt) {
             return;
         }
-        let commits_prepared = error::boundary(|| {
+        let sequel = error::boundary(|| {
             let utility = if is_upgrading { None } else { classify((*statement).utilityStmt) };
-            let commits_prepared = matches!(utility, Some(Utility::CommitPrepared));
-            utility.inspect(|utility| OBSERVER.get()(utility, HookTiming::Before));
-            Ok(commits_prepared)
+            Ok(utility.and_then(|utility| {
+                OBSERVER.get()(&utility, HookTiming::Before);
+                Sequel::of(&utility)
+            }))
         });
         let next = NEXT.get().unwrap_or(standard_ProcessUtility);
         next(statement, text, read_only_tree, context, parameters, environment, destination, completion);
-        if commits_prepared {
+        if let Some(sequel) = sequel {
             error::boundary(|| {
-                OBSERVER.get()(&Utility::CommitPrepared, HookTiming::After);
+                OBSERVER.get()(&sequel.utility(), HookTiming::After);
                 Ok(())
             });
         }
@@ -111,15 +147,30 @@ unsafe fn classify(node: *mut pg_sys::Node) -> Option<Utility> {
         let option = |options, name: &CStr| {
             members::<pg_sys::DefElem>(options).find(|option| CStr::from_ptr((**option).defname) == name)
         };
+        let roles = |list| members::<pg_sys::RoleSpec>(list).map(|spec| role(spec)).collect();
         match (*node).type_ {
-            NodeTag::T_DropStmt => drops_extension(node.cast()).then_some(Utility::ChangeExtension),
+            NodeTag::T_DropStmt => drops_extension(node.cast()).then_some(Utility::DropExtension),
             NodeTag::T_DropOwnedStmt => {
-                let roles = members::<pg_sys::RoleSpec>((*node.cast::<pg_sys::DropOwnedStmt>()).roles);
-                Some(Utility::DropOwned(roles.map(|spec| role(spec)).collect()))
+                Some(Utility::DropOwned(roles((*node.cast::<pg_sys::DropOwnedStmt>()).roles)))
+            }
+            NodeTag::T_ReassignOwnedStmt => {
+                let reassign = &*node.cast::<pg_sys::ReassignOwnedStmt>();
+                Some(Utility::ReassignOwned { roles: roles(reassign.roles), heir: role(reassign.newrole) })
+            }
+            NodeTag::T_CreateSubscriptionStmt | NodeTag::T_AlterSubscriptionStmt => Some(Utility::Subscribe),
+            NodeTag::T_LockStmt => {
+                let lock = &*node.cast::<pg_sys::LockStmt>();
+                let (no_lock, flags) = (pg_sys::NoLock as c_int, pg_sys::RVROption::RVR_MISSING_OK);
+                let find = |name: *mut pg_sys::RangeVar| {
+                    pg_sys::RangeVarGetRelidExtended(name, no_lock, flags, None, std::ptr::null_mut())
+                        .to_u32()
+                };
+                (lock.mode > pg_sys::RowExclusiveLock as c_int)
+                    .then(|| Utility::Lock(members(lock.relations).map(find).collect()))
             }
             NodeTag::T_AlterExtensionStmt => {
                 let name = CStr::from_ptr((*node.cast::<pg_sys::AlterExtensionStmt>()).extname);
-                (name == c"pg_outlast").then_some(Utility::ChangeExtension)
+                (name == c"pg_outlast").then_some(Utility::UpdateExtension)
             }
             NodeTag::T_DropdbStmt => {
                 Some(Utility::TakeDatabase(text::decode_c((*node.cast::<pg_sys::DropdbStmt>()).dbname)))

@@ -101,10 +101,6 @@ fn remember(bytes: usize, add: impl FnOnce(&mut Cache)) {
     });
 }
 
-fn owner(row: &Row) -> Owner {
-    Owner { oid: row.get("owner"), name: row.get("owner_name") }
-}
-
 fn run_at(row: &Row) -> Option<Micros> {
     row.get::<Option<Timestamp>>("run_at").map(|time| time.0)
 }
@@ -210,7 +206,7 @@ fn read(store: &Store, number: i64) -> Result<(Instance, usize), Failure> {
         let instance = Instance {
             number,
             stamp: row.get("stamp"),
-            owner: owner(row),
+            owner: Owner { oid: store.owner_of(row), name: row.get("owner_name") },
             graph,
             context,
             parent,

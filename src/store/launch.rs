@@ -96,7 +96,7 @@ impl Launch {
             ("number", &self.number),
             ("stamp", &store.stamp()),
             ("owner", &self.owner.oid),
-            ("owner_name", &self.owner.name),
+            ("owner_name", &self.owner.present_name()),
             ("created_at", &Timestamp(now)),
             ("seed", &seed.as_slice()),
             ("graph", &text),

@@ -171,7 +171,7 @@ impl Store {
         catalog::relation_owner(self.anchor()).unwrap_or_else(|| pg::raise(WorkError::StaleEpoch.into()))
     }
 
-    /// The role that a row belongs to. The OID in a row from another installation means nothing here.
+    /// The role that a row belongs to, or 0. This is `outlast._role`, for rows that are read below SQL.
     pub fn owner_of(&self, row: &Row) -> Oid {
         match row.get::<i64>("stamp") == self.stamp() {
             true => row.get("owner"),
@@ -225,5 +225,11 @@ impl Store {
 impl Owner {
     pub fn current() -> Result<Owner, Failure> {
         catalog::current_role().map(|role| Owner { oid: role.oid, name: role.name })
+    }
+
+    /// The name for a new row. The role may have been renamed since `name` was read, and the rows that there
+    /// were then have already been given the new one.
+    pub fn present_name(&self) -> String {
+        catalog::role(self.oid).map_or_else(|| self.name.clone(), |role| role.name)
     }
 }

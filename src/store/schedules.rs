@@ -207,7 +207,8 @@ pub fn run(store: &Store, now: Time) -> Result<Time, Failure> {
     const MISPLANNED: &str = "
         SELECT name FROM outlast.schedule
         WHERE stamp = $1 AND next_run_at IS NOT NULL AND planned_at > $2 LIMIT $3 FOR UPDATE SKIP LOCKED";
-    const READ: &str = "SELECT *, owner AS role_id FROM outlast.schedule WHERE name = $1";
+    const READ: &str = "
+        SELECT *, outlast._role(stamp, owner, owner_name)::oid AS role_id FROM outlast.schedule WHERE name = $1";
     let names = |(sql, time)| {
         store
             .query(sql, &[&store.stamp(), &Timestamp(time), &(BATCH as i64)], |row| row.get::<String>("name"))

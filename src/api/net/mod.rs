@@ -33,9 +33,8 @@ impl Caller {
         Self { role, stamp: store.stamp(), is_admin: catalog::may_execute(role, "net", c"grant_usage") }
     }
 
-    /// An OID from another installation may be anybody's here.
-    fn may_see(&self, owner: Oid, stamp: i64) -> bool {
-        self.is_admin || (owner, stamp) == (self.role, self.stamp)
+    fn may_see(&self, owner: Oid) -> bool {
+        self.is_admin || owner == self.role
     }
 }
 

@@ -4,7 +4,6 @@ use std::ffi::CStr;
 use std::time::{Duration, Instant};
 
 use outlast_engine::{Failure, sqlstate};
-use outlast_roster::Oid;
 
 use super::{Caller, table};
 use crate::pg::datum::Array;
@@ -26,9 +25,9 @@ fn peek<T>(
     read: impl Fn(&Row) -> T,
 ) -> Result<Option<T>, Failure> {
     xact::read_and_unlock(|| {
-        let caller = Caller::current(&Store::open()?);
-        let visible =
-            |row: &Row| caller.may_see(row.get::<Oid>("owner"), row.get("stamp")).then(|| read(row));
+        let store = Store::open()?;
+        let caller = Caller::current(&store);
+        let visible = |row: &Row| caller.may_see(store.owner_of(row)).then(|| read(row));
         Ok(table(name)?.first(Scan::on(index, &[&id]).backward(), visible).flatten())
     })
 }

@@ -136,6 +136,7 @@ fn every_internal_function_is_closed_or_known_to_be_harmless() {
             "_is_superuser",
             "_json",
             "_lane",
+            "_library_version",
             "_me",
             "_nodes",
             "_require_preload",

@@ -1,0 +1,120 @@
+-- What becomes of a role's workflows, queues and schedules when the role goes. src/hooks/utility.rs calls these.
+
+-- DROP ROLE runs in one database, and knows of the others only through pg_shdepend. A privilege is recorded there,
+-- so each role that has any of those things is given one on this function, whose name then shows in the refusal.
+CREATE FUNCTION outlast._has_workflows_queues_or_schedules() RETURNS void BEGIN ATOMIC END;
+COMMENT ON FUNCTION outlast._has_workflows_queues_or_schedules
+    IS 'Does nothing. A role with a privilege on it needs REASSIGN OWNED or DROP OWNED before DROP ROLE.';
+
+CREATE VIEW outlast._named_owners AS
+SELECT owner FROM (
+    SELECT stamp, owner FROM outlast.workflow WHERE definition IS NOT NULL
+    UNION ALL SELECT stamp, owner FROM outlast.workflow_grant
+    UNION ALL SELECT stamp, owner FROM outlast.queue
+    UNION ALL SELECT stamp, owner FROM outlast.schedule
+) AS named WHERE stamp = (SELECT outlast._stamp());
+COMMENT ON VIEW outlast._named_owners IS 'The role of each workflow, privilege on a workflow, queue and schedule.';
+
+CREATE FUNCTION outlast._keep_role(who oid, is_needed boolean) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    marker constant regprocedure := 'outlast._has_workflows_queues_or_schedules()';
+    role_name name;
+BEGIN
+    SELECT r.rolname INTO role_name FROM pg_roles AS r, pg_proc AS p
+    WHERE r.oid = who AND p.oid = marker AND p.proowner <> who
+      AND is_needed <> EXISTS (SELECT FROM aclexplode(p.proacl) WHERE grantee = who);
+    IF FOUND THEN
+        -- Of two transactions that change one function's privileges at once, the second would fail.
+        PERFORM FROM outlast.installation FOR UPDATE;
+        EXECUTE format(CASE WHEN is_needed THEN 'GRANT ALL ON FUNCTION %s TO %I' ELSE 'REVOKE ALL ON FUNCTION %s FROM %I' END,
+                       marker, role_name);
+    END IF;
+END
+$$;
+COMMENT ON FUNCTION outlast._keep_role IS 'Has DROP ROLE refuse a role, or no longer.';
+
+CREATE FUNCTION outlast._keep_owners() RETURNS void
+BEGIN ATOMIC
+    SELECT count(outlast._keep_role(owner, true)) FROM (SELECT DISTINCT owner FROM outlast._named_owners) AS owners;
+END;
+COMMENT ON FUNCTION outlast._keep_owners IS 'Runs after ALTER EXTENSION, within which a grant would count as the extension''s own.';
+
+CREATE FUNCTION outlast._keep_new_owner() RETURNS trigger LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM outlast._keep_role(NEW.owner, true);
+    RETURN NULL;
+END
+$$;
+COMMENT ON FUNCTION outlast._keep_new_owner IS 'The trigger on the tables of named things.';
+
+DO $$
+DECLARE
+    t record;
+BEGIN
+    SET LOCAL search_path = pg_catalog, pg_temp;
+    FOR t IN
+        SELECT 'workflow' AS name, 'owner, definition' AS columns, 'NEW.definition IS NOT NULL AND' AS condition
+        UNION ALL SELECT unnest('{workflow_grant, queue, schedule}'::text[]), 'owner', ''
+    LOOP
+        EXECUTE format('CREATE TRIGGER keep_owner AFTER INSERT OR UPDATE OF %s ON outlast.%I FOR EACH ROW '
+                       'WHEN (%s NEW.stamp = outlast._stamp()) EXECUTE FUNCTION outlast._keep_new_owner()',
+                       t.columns, t.name, t.condition);
+        EXECUTE format('COMMENT ON TRIGGER keep_owner ON outlast.%I IS %L', t.name, 'Has DROP ROLE refuse the row''s role.');
+    END LOOP;
+END
+$$;
+
+CREATE FUNCTION outlast._reassign_owned(who oid, heir oid) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    here constant bigint := outlast._stamp();
+    relation regclass;
+    stopped record;
+BEGIN
+    IF who = heir THEN
+        RETURN;
+    END IF;
+    -- A workflow's owner can run code as whoever submits it, and the heir, often a superuser, has not agreed to that.
+    FOR stopped IN
+        UPDATE outlast.schedule AS s SET paused = true, next_run_at = NULL
+        FROM outlast.workflow AS w
+        WHERE outlast._belongs_to(who, s.stamp, s.owner, s.owner_name, here) AND NOT s.paused AND w.name = s.workflow
+          AND coalesce(outlast._role(w.stamp, w.owner, w.owner_name, here)::oid, 0) NOT IN (who, heir)
+        RETURNING s.name, s.workflow
+    LOOP
+        RAISE WARNING USING MESSAGE = format('schedule "%s" was paused', stopped.name),
+            DETAIL = format('It would run workflow "%s", which is another role''s, with the rights of %s.',
+                            stopped.workflow, heir::regrole),
+            HINT = 'If you trust that workflow''s owner, call df.resume_schedule.';
+    END LOOP;
+    FOREACH relation IN ARRAY '{outlast.workflow, outlast.queue, outlast.schedule}'::regclass[] LOOP
+        EXECUTE format('UPDATE %s SET owner = $2, owner_name = pg_get_userbyid($2) '
+                       'WHERE outlast._belongs_to($1, stamp, owner, owner_name, $3)', relation)
+            USING who, heir, here;
+    END LOOP;
+    PERFORM outlast._keep_role(who, who IN (TABLE outlast._named_owners));
+END
+$$;
+COMMENT ON FUNCTION outlast._reassign_owned IS 'Our part of REASSIGN OWNED.';
+
+CREATE FUNCTION outlast._drop_owned(who oid) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    here constant bigint := outlast._stamp();
+BEGIN
+    DELETE FROM outlast.schedule WHERE outlast._belongs_to(who, stamp, owner, owner_name, here);
+    PERFORM outlast.df_drop_queue(who, name) FROM outlast.queue WHERE outlast._belongs_to(who, stamp, owner, owner_name, here);
+    WITH undefined AS (
+        UPDATE outlast.workflow SET definition = NULL WHERE outlast._belongs_to(who, stamp, owner, owner_name, here) RETURNING name
+    )
+    DELETE FROM outlast.workflow_grant
+    WHERE workflow IN (TABLE undefined) OR outlast._belongs_to(who, stamp, owner, owner_name, here);
+    DELETE FROM df.vars WHERE owner = who;
+    -- The statement would revoke it too, but only if a superuser runs it.
+    PERFORM outlast._keep_role(who, false);
+END
+$$;
+COMMENT ON FUNCTION outlast._drop_owned IS 'Our part of DROP OWNED.';
+REVOKE ALL ON FUNCTION outlast._keep_role, outlast._keep_owners, outlast._keep_new_owner, outlast._reassign_owned,
+    outlast._drop_owned FROM PUBLIC;
