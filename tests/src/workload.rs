@@ -61,6 +61,11 @@ impl Workload {
         }
     }
 
+    /// Has the client use `session` from now on.
+    pub fn use_session(&self, session: Session) {
+        self.session.replace(session);
+    }
+
     /// `None` if a crash, or a paused worker's lock, got in the way.
     fn attempt(&self, sql: &str) -> Option<Vec<Vec<Option<String>>>> {
         let outcome = self.session.borrow().try_rows(sql);

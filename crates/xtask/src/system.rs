@@ -41,6 +41,7 @@ const PACKAGES: &[(Purpose, &str, Probe)] = &[
     (Purpose::Test, "pgxnclient", Probe::Program("pgxn")),
     (Purpose::Test, "curl", Probe::Program("curl")),
     (Purpose::Test, "nginx", Probe::Program("nginx")),
+    (Purpose::Test, "pgbouncer", Probe::Program("pgbouncer")),
     (Purpose::Test, "chromium", Probe::Program("chromium")),
     (Purpose::Test, "chromium-driver", Probe::Program("chromedriver")),
     (Purpose::Lint, "npm", Probe::Program("npm")),
@@ -48,6 +49,9 @@ const PACKAGES: &[(Purpose, &str, Probe)] = &[
     (Purpose::Package, "dpkg-dev", Probe::Program("dpkg-shlibdeps")),
     (Purpose::Package, "git", Probe::Program("git")),
 ];
+
+/// Extensions that tests run beside, where the server is Debian's and so has packages for them.
+const NEIGHBOURS: [&str; 5] = ["cron", "partman", "pgaudit", "repack", "wal2json"];
 
 /// Installs what `purpose` lacks, and returns the chosen PostgreSQL.
 pub fn prepare(purpose: Purpose) -> Result<Installation> {
@@ -63,13 +67,12 @@ pub fn prepare(purpose: Purpose) -> Result<Installation> {
         install(&missing)?;
     }
     let server = servers::complete(&chosen_pg_config()).with_context(no_server)?;
-    // One test runs beside pg_cron, where the server is Debian's and so has a package for it.
-    let pg_cron = format!("postgresql-{}-cron", server.major);
-    if purpose == Purpose::Test
-        && server.bindir.starts_with(DEBIAN_ROOT)
-        && !is_present(&pg_cron, &Probe::DebianOnly)
-    {
-        install(&[pg_cron])?;
+    if purpose == Purpose::Test && server.bindir.starts_with(DEBIAN_ROOT) {
+        let packages = NEIGHBOURS.iter().map(|name| format!("postgresql-{}-{name}", server.major));
+        let missing: Vec<_> = packages.filter(|package| !is_present(package, &Probe::DebianOnly)).collect();
+        if !missing.is_empty() {
+            install(&missing)?;
+        }
     }
     Ok(server)
 }

@@ -133,6 +133,7 @@ fn every_internal_function_is_closed_or_known_to_be_harmless() {
         open,
         [
             "_health_workers",
+            "_is_applying",
             "_is_superuser",
             "_json",
             "_lane",

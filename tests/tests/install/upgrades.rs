@@ -177,3 +177,28 @@ fn an_upgraded_schema_equals_a_fresh_one() {
         .add_script(&format!("0.0.2--{VERSION}"), "ALTER FUNCTION df.old_race(text, text) RENAME TO race;");
     assert_eq!(workshop.drift_from("0.0.2"), "");
 }
+
+#[test]
+fn an_update_from_the_first_release_keeps_owners_and_gives_published_rows_an_identity() {
+    let workshop = Workshop::new();
+    let script = checkout_root().unwrap().join("sql/released").join(script_name("0.1.0"));
+    workshop.add_script("0.1.0", &fs::read_to_string(script).unwrap());
+    let db = workshop.cluster.create_database("used");
+    db.execute("CREATE EXTENSION pg_outlast VERSION '0.1.0'");
+    let installation = db.value("SELECT id FROM outlast.installation");
+    db.execute(
+        "CREATE PUBLICATION everything FOR ALL TABLES;
+         CREATE ROLE owner; SELECT df.grant_usage('public'); SET ROLE owner; SELECT df.create_queue('q'); RESET ROLE;
+         -- As an application's tests, and a subscription, may have left them.
+         INSERT INTO net._http_response (id) VALUES (1), (1), (NULL);
+         INSERT INTO outlast.installation VALUES (0, gen_random_uuid(), now())",
+    );
+    db.execute("ALTER EXTENSION pg_outlast UPDATE");
+    assert_eq!(db.value("SELECT id FROM outlast.installation"), installation);
+    assert_eq!(db.lines("DELETE FROM net._http_response RETURNING id").len(), 3);
+    assert_eq!(db.error("DROP ROLE owner").code, "2BP01");
+    // A dump would go on naming a role that is among the extension's initial privileges.
+    let initial = "SELECT count(*) FROM pg_init_privs, aclexplode(initprivs) WHERE grantee = 'owner'::regrole";
+    assert_eq!(db.int(initial), 0);
+    db.execute("DROP OWNED BY owner; DROP ROLE owner");
+}

@@ -91,8 +91,13 @@ impl Cluster {
     }
 
     pub fn try_connect_as(&self, role: &str, database: &str) -> Result<Session, SqlError> {
+        self.try_connect_through(self.port(), role, database)
+    }
+
+    /// The same through another port of this machine, such as a pooler's.
+    pub fn try_connect_through(&self, port: u16, role: &str, database: &str) -> Result<Session, SqlError> {
         let mut config = postgres::Config::new();
-        config.host("127.0.0.1").port(self.port()).user(role).password(self.password()).dbname(database);
+        config.host("127.0.0.1").port(port).user(role).password(self.password()).dbname(database);
         // A statement that hangs fails its test instead of stalling the suite.
         config.options("-c statement_timeout=120s");
         Session::open(config, self.reporter.clone())
