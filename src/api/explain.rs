@@ -62,7 +62,7 @@ fn instance(id: &str) -> Result<Option<String>, Failure> {
         text.extend(newest.output.iter().map(|output| format!("\nOutput:   {}", cut(output))));
     }
     let mut marks = vec![None; graph.len()];
-    for node in view::nodes(graph, id, &snapshot.state, &snapshot.records(&store)?) {
+    for node in view::nodes(graph, id, &snapshot.state, &snapshot.history(&store)?.records) {
         marks[node.id.index()] = Some(mark(node.inferred_status));
     }
     Ok(Some(format!("{text}\n\n{}", explain(graph, &|node: NodeId| marks[node.index()]))))

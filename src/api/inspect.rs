@@ -22,12 +22,10 @@ pub fn each_row(
 fn outlast_nodes(call: &Call) -> Result<Reply, Failure> {
     each_row(call, |store, snapshot, rows| {
         let (graph, name) = (&snapshot.instance.graph, |id: Option<NodeId>| id.map(|id| id.to_string()));
-        for node in view::nodes(
-            graph,
-            &snapshot.instance.context.instance_id,
-            &snapshot.state,
-            &snapshot.records(store)?,
-        ) {
+        let history = snapshot.history(store)?;
+        let nodes =
+            view::nodes(graph, &snapshot.instance.context.instance_id, &snapshot.state, &history.records);
+        for (node, result) in view::with_results(nodes, |index| history.result(index)) {
             let columns = graph.row(node.id);
             rows.add(&[
                 &node.id.to_string(),
@@ -38,7 +36,7 @@ fn outlast_nodes(call: &Call) -> Result<Reply, Failure> {
                 &name(columns.right),
                 &name(graph.parent(node.id)),
                 &node.status,
-                &node.result,
+                &result,
                 &node.error,
                 &node.status_details,
                 &node.inferred_status,
@@ -96,10 +94,10 @@ fn outlast_waits(call: &Call) -> Result<Reply, Failure> {
 
 fn df_history(call: &Call) -> Result<Reply, Failure> {
     each_row(call, |store, snapshot, rows| {
-        for (sequence, record) in journal::read(store, snapshot.instance.number)? {
+        journal::each(store, snapshot.instance.number, |sequence, record| {
             add_record(rows, &snapshot.instance.graph, sequence, &record);
-        }
-        Ok(())
+            Ok(())
+        })
     })
 }
 

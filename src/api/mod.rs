@@ -10,6 +10,7 @@ mod identity;
 mod inspect;
 mod monitoring;
 mod net;
+mod payload;
 mod progress;
 mod repair;
 mod schedules;

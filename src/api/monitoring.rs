@@ -21,7 +21,8 @@ struct Listed {
     label: Option<String>,
     status: String,
     passes: i64,
-    output: Option<String>,
+    /// The outputs of a whole page may not fit in memory, so each is read as its row is added.
+    output_of: Option<i64>,
     created_at: Timestamp,
     completed_at: Option<Timestamp>,
 }
@@ -33,7 +34,8 @@ fn limit_count(call: &Call) -> Result<usize, Failure> {
 
 fn df_list_instances(call: &Call) -> Result<Reply, Failure> {
     const SQL: &str = "
-        SELECT id, label, status, output, created_at, CASE WHEN status = 'completed' THEN ended_at END AS completed_at,
+        SELECT id, label, status, created_at, CASE WHEN output IS NOT NULL THEN number END AS output_of,
+               CASE WHEN status = 'completed' THEN ended_at END AS completed_at,
                greatest(1, coalesce(passes, outlast._passes(
                    (SELECT state FROM outlast.cursor WHERE instance = p.number ORDER BY era DESC LIMIT 1)))) AS passes
         FROM outlast._page($1, $2, $3, $4, $5, $6) AS p";
@@ -49,12 +51,13 @@ fn df_list_instances(call: &Call) -> Result<Reply, Failure> {
     // One row more tells whether there is another page.
     let arguments: [&dyn ToDatum; 6] =
         [&catalog::current_user(), &status, &(limit as i32 + 1), &label, &before, &after_id];
-    let mut page = Store::open()?.query(SQL, &arguments, |row| Listed {
+    let store = Store::open()?;
+    let mut page = store.query(SQL, &arguments, |row| Listed {
         id: row.get("id"),
         label: row.get("label"),
         status: row.get("status"),
         passes: row.get("passes"),
-        output: row.get("output"),
+        output_of: row.get("output_of"),
         created_at: row.get("created_at"),
         completed_at: row.get("completed_at"),
     });
@@ -63,7 +66,8 @@ fn df_list_instances(call: &Call) -> Result<Reply, Failure> {
     let next = page.last().filter(|_| has_more).map(|last| format!("{:x}-{}", last.created_at.0, last.id));
     let width = if call.argument_count() == 2 { 6 } else { 9 };
     call.rows(|rows| {
-        for Listed { id, label, status, passes, output, created_at, completed_at } in &page {
+        for Listed { id, label, status, passes, output_of, created_at, completed_at } in &page {
+            let output = &output_of.and_then(|number| ending::column(&store, number, "output"));
             let columns: [&dyn ToDatum; 9] =
                 [id, label, &FUNCTION_NAME, status, passes, output, created_at, completed_at, &next];
             rows.add(&columns[..width]);
@@ -110,8 +114,11 @@ fn df_instance_info(call: &Call) -> Result<Reply, Failure> {
 
 /// Newest first. A cancel shows at once, before a worker has read it.
 pub fn executions(store: &Store, snapshot: &Snapshot) -> Result<Vec<Execution>, Failure> {
+    let history = snapshot.history(store)?;
     let mut executions =
-        view::executions(&snapshot.instance.graph, &snapshot.state, &snapshot.records(store)?);
+        view::executions(&snapshot.instance.graph, &snapshot.state, &history.records, |index| {
+            history.result(index)
+        });
     if let Some(newest) = executions.first_mut().filter(|newest| newest.status == "Running")
         && snapshot::status(store, snapshot.instance.number).as_deref() == Some("cancelled")
     {

@@ -3,11 +3,11 @@
 use outlast_engine::schedule::{self, CatchUp, Timing};
 use outlast_engine::{Failure, Micros, sqlstate};
 
-use super::{control, invalid};
+use super::{control, invalid, payload};
 use crate::export;
 use crate::pg::{Call, Interval, Reply, Timestamp, process, xact};
 use crate::store::schedules::{self, Schedule};
-use crate::store::{Store, definitions, launch};
+use crate::store::{Store, definitions};
 
 export!(df_schedule, df_unschedule, df_pause_schedule, df_resume_schedule, df_run_schedule);
 
@@ -32,8 +32,7 @@ fn df_schedule(call: &Call) -> Result<Reply, Failure> {
         [(0, "name"), (1, "cron"), (2, "workflow"), (3, "timezone"), (4, "overlap")]
             .map(|(index, name)| call.required::<String>(index, name));
     let catch_up = call.optional::<String>(5).unwrap_or_else(|| "none".into());
-    let input = call.required(6, "input");
-    launch::payload("input", &input)?;
+    let input = payload::input(call, 6)?;
     CatchUp::parse(&catch_up)?;
     if !["skip", "queue", "allow"].contains(&overlap.as_str()) {
         return Err(

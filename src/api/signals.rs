@@ -2,7 +2,7 @@
 
 use outlast_engine::{Failure, view};
 
-use super::{invalid, submit};
+use super::{invalid, payload, submit};
 use crate::pg::{Call, Reply, catalog, xact};
 use crate::runtime::dispatcher_request::{self, DispatcherRequest};
 use crate::store::definitions::{Privilege, Workflow};
@@ -36,8 +36,7 @@ fn recipient(store: &Store, id: &str, signal_name: &str) -> Result<i64, Failure>
 
 fn df_signal(call: &Call) -> Result<Reply, Failure> {
     let (id, name): (String, String) = (call.required(0, "instance_id"), call.required(1, "signal_name"));
-    let text: String = call.required(2, "signal_data");
-    let data = outlast_engine::json::parse(&text).unwrap_or(serde_json::Value::String(text));
+    let data = payload::signal_text(call, 2)?;
     let store = Store::open()?;
     let instance = recipient(&store, &id, &name)?;
     xact::require_writable(c"df.signal()");
@@ -45,7 +44,7 @@ fn df_signal(call: &Call) -> Result<Reply, Failure> {
         None => {}
         // An instance that only this transaction can see can't get its signal any earlier than the commit.
         Some(found) if settings::signals_are_immediate() && !found.is_own => {
-            launch::payload("signal data", &data)?;
+            launch::check_payload("signal data", &data)?;
             let request = DispatcherRequest::Signal { epoch: store.epoch().0, instance, name, data };
             dispatcher_request::ask::<()>(catalog::current_database(), &request)?;
         }
@@ -56,7 +55,8 @@ fn df_signal(call: &Call) -> Result<Reply, Failure> {
 
 fn df_send(call: &Call) -> Result<Reply, Failure> {
     let (id, name): (String, String) = (call.required(0, "id"), call.required(1, "signal_name"));
-    let (data, key) = (call.optional(2).unwrap_or_default(), submit::key(call, 3, "dedupe_key")?);
+    let (data, key) =
+        (payload::optional(call, 2, "signal data")?.unwrap_or_default(), submit::key(call, 3, "dedupe_key")?);
     let store = Store::open()?;
     let number = recipient(&store, &id, &name)?;
     xact::require_writable(c"df.send()");

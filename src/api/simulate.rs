@@ -2,10 +2,10 @@
 
 use outlast_engine::schedule::{TICK_VARIABLE, tick_name};
 use outlast_engine::simulate::{self, Host, Simulation};
-use outlast_engine::{Context, Ending, Failure, Micros, Value, sqlstate};
+use outlast_engine::{Context, Ending, Failure, Json, Micros, Value, sqlstate};
 use outlast_graph::{Graph, Kind, NodeId};
 
-use super::{builders, inspect};
+use super::{builders, inspect, payload};
 use crate::pg::function::RowSet;
 use crate::pg::{self, Call, Reply, Timestamp, catalog, guc, process, statement, xact};
 use crate::store::definitions::{self, Workflow};
@@ -64,8 +64,7 @@ fn df_test(call: &Call) -> Result<Reply, Failure> {
     let (store, text) = (Store::open()?, builders::step(call, 0, "graph"));
     let mut host = Caller(&store);
     let graph = if names_workflow(&store, &text)? { host.definition(&text)? } else { Graph::parse(&text)? };
-    let input: Option<serde_json::Value> = call.optional(1);
-    input.as_ref().map(|input| launch::payload("input", input)).transpose()?;
+    let input = payload::optional(call, 1, "input")?;
     let start = process::now();
     // Children are found only as they are reached, and share the context.
     let mut variables = launch::capture_all(catalog::current_user());
@@ -78,7 +77,7 @@ fn df_test(call: &Call) -> Result<Reply, Failure> {
         seed: process::random(),
         max_result_bytes: settings::max_result_bytes(),
     };
-    let [mocks, signals] = [2, 3].map(|index| call.optional::<serde_json::Value>(index).unwrap_or_default());
+    let [mocks, signals] = [2, 3].map(|index| call.optional::<Json>(index).unwrap_or_default());
     let simulation = simulate::run(&graph, &context, &mocks, &signals, start, &mut host)?;
     call.rows(|rows| {
         for (sequence, record) in (1..).zip(&simulation.records) {

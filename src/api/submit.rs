@@ -3,7 +3,7 @@
 use outlast_engine::{Failure, sqlstate};
 use sha2::{Digest, Sha256};
 
-use super::{control, invalid};
+use super::{control, invalid, payload};
 use crate::export;
 use crate::pg::{Call, Jsonb, Reply, Timestamp, catalog, xact};
 use crate::store::definitions::{self, Privilege, Workflow};
@@ -49,7 +49,7 @@ fn df_submit(call: &Call) -> Result<Reply, Failure> {
     let (store, owner) = (Store::open()?, control::submitter(None)?);
     let definition = definitions::resolve(&store, owner.oid, &name, None)?;
     let launch = Launch {
-        input: Some(call.required(1, "input")),
+        input: Some(payload::input(call, 1)?),
         label: call.optional(7),
         placement: placement(&store, call)?,
         key,

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use outlast_engine::{Failure, sqlstate};
+use outlast_engine::{Failure, Json, sqlstate};
 use outlast_roster::{Oid, Time};
 use serde::{Deserialize, Serialize};
 
@@ -69,7 +69,8 @@ impl Callback {
         let bytes =
             reply.content.as_ref().map_or(0, String::len) + reply.content_bytes.as_ref().map_or(0, Vec::len);
         let fitting = |with_body| {
-            Some(input(store, reply, with_body, now)).filter(|input| launch::payload("input", input).is_ok())
+            Some(input(store, reply, with_body, now))
+                .filter(|input| launch::check_payload("input", input).is_ok())
         };
         let bare = || input(store, &reply.without_headers_or_body(), false, now);
         let whole = (bytes <= settings::max_result_bytes()).then(|| fitting(true)).flatten();
@@ -84,7 +85,7 @@ impl Callback {
 }
 
 /// Made by the database, so that it holds only what the database's encoding can.
-fn input(store: &Store, reply: &StoredResponse, with_body: bool, now: Time) -> serde_json::Value {
+fn input(store: &Store, reply: &StoredResponse, with_body: bool, now: Time) -> Json {
     let sql = "SELECT jsonb_build_object('id', $1, 'status_code', $2, 'content_type', $3, 'headers', $4, 'content', $5,
                    'timed_out', $6, 'error_msg', $7, 'created', $8, 'content_bytes', $9)";
     let (content, bytes) =

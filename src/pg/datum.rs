@@ -1,9 +1,11 @@
 //! Values between Rust and PostgreSQL. Every conversion checks the SQL type first.
 
+use std::ffi::CStr;
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use outlast_engine::{Failure, Micros, sqlstate};
+use outlast_engine::json::ParseError;
+use outlast_engine::{Failure, Json, Micros, sqlstate};
 use pgrx::pg_sys::{self, Datum, Oid};
 
 use super::{raise, text};
@@ -11,6 +13,10 @@ use super::{raise, text};
 /// From the Unix epoch to PostgreSQL's.
 const EPOCH_SHIFT: Micros = 946_684_800_000_000;
 const DAY: i64 = 86_400_000_000;
+
+/// The most that an argument of type `text` may have, and the text of any `jsonb`. When Rust's allocator fails, the
+/// whole server restarts, so a value is measured before it is copied.
+pub const MAX_TEXT_BYTES: usize = 256 << 20;
 
 /// `timestamptz`. The ends of the range are `-infinity` and `infinity`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,6 +29,9 @@ pub struct Interval(pub i64);
 /// `jsonb` as its text.
 #[derive(Clone, Debug)]
 pub struct Jsonb(pub String);
+
+/// The bytes of a `text`, found without reading it; 0 for NULL.
+pub struct TextSize(pub usize);
 
 /// A value that PostgreSQL holds, perhaps NULL.
 #[derive(Clone, Copy)]
@@ -46,6 +55,19 @@ impl Cell<'_> {
     /// Raises if the SQL type doesn't suit `T`, or on NULL unless `T` is an `Option`.
     pub fn get<T: FromCell>(self) -> T {
         T::from_cell(self)
+    }
+
+    /// Raises for `text` of more than [`MAX_TEXT_BYTES`].
+    pub(super) fn check_size(self) {
+        if self.type_oid == pg_sys::TEXTOID && self.get::<TextSize>().0 > MAX_TEXT_BYTES {
+            raise(too_long());
+        }
+    }
+
+    /// A `jsonb` that isn't NULL, unless its text is plainly longer than `limit`. The caller checks the exact length.
+    pub fn json_within(self, limit: usize) -> Option<Json> {
+        // PostgreSQL prints a space after each comma and colon.
+        jsonb_text_within(self.checked(pg_sys::JSONBOID), limit.saturating_mul(2)).map(|text| json(&text))
     }
 
     fn checked(self, expected: Oid) -> Datum {
@@ -139,7 +161,10 @@ typed! {
         |datum| Timestamp(shift(datum.value() as i64, EPOCH_SHIFT));
     Interval: INTERVALOID, INTERVALARRAYOID, |value| interval(value.0), |datum| Interval(length(datum));
     Jsonb: JSONBOID, JSONBARRAYOID, |value| jsonb(&value.0), |datum| Jsonb(jsonb_text(datum));
-    serde_json::Value: JSONBOID, JSONBARRAYOID, |value| jsonb(&value.to_string()), |datum| json(&jsonb_text(datum));
+    // A tree takes many times its text, so this is only for small values that we wrote ourselves.
+    serde_json::Value: JSONBOID, JSONBARRAYOID, |value| jsonb(&value.to_string()),
+        |datum| serde_json::from_str(&jsonb_text(datum)).unwrap_or_default();
+    Json: JSONBOID, JSONBARRAYOID, |value| jsonb(value.text()), |datum| json(&jsonb_text(datum));
 }
 
 fn shift(time: i64, by: i64) -> i64 {
@@ -200,25 +225,46 @@ pub fn as_jsonb_text(json: &str) -> String {
 }
 
 fn jsonb_text(datum: Datum) -> String {
-    // SAFETY: the caller has checked that the datum is jsonb.
+    jsonb_text_within(datum, MAX_TEXT_BYTES).unwrap_or_else(|| raise(too_long()))
+}
+
+/// The datum's size says little: a number of ten bytes may print as 131,072 digits.
+fn jsonb_text_within(datum: Datum, limit: usize) -> Option<String> {
+    // SAFETY: the caller has checked that the datum is jsonb, whose output function gives a C string.
     super::memory::scratch(|| unsafe {
-        text::decode_c(pg_sys::OidOutputFunctionCall(pg_sys::F_JSONB_OUT.into(), datum))
+        let printed =
+            CStr::from_ptr(pg_sys::OidOutputFunctionCall(pg_sys::F_JSONB_OUT.into(), datum)).to_bytes();
+        (printed.len() <= limit).then(|| text::decode(printed))
     })
 }
 
-fn json(text: &str) -> serde_json::Value {
-    outlast_engine::json::parse(text).unwrap_or_else(|error| {
-        raise(match error.is_data() {
-            true => Failure::new(
-                sqlstate::INVALID_PARAMETER_VALUE,
-                format!("JSON value is not supported: {error}"),
-            ),
-            false => Failure::new(
+fn too_long() -> Failure {
+    Failure::new(sqlstate::PROGRAM_LIMIT_EXCEEDED, format!("a value is longer than {MAX_TEXT_BYTES} bytes"))
+}
+
+fn json(text: &str) -> Json {
+    Json::parse(text).unwrap_or_else(|error| {
+        raise(match error {
+            ParseError::TooDeep => Failure::new(
                 sqlstate::STATEMENT_TOO_COMPLEX,
                 format!("JSON value is nested too deeply: {error}"),
             ),
+            _ => Failure::new(
+                sqlstate::INVALID_PARAMETER_VALUE,
+                format!("JSON value is not supported: {error}"),
+            ),
         })
     })
+}
+
+impl FromCell for TextSize {
+    fn from_cell(cell: Cell<'_>) -> Self {
+        if cell.is_null() {
+            return Self(0);
+        }
+        // SAFETY: the datum is `text`, and only its header is read.
+        Self(unsafe { pg_sys::toast_raw_datum_size(cell.checked(pg_sys::TEXTOID)) } - pg_sys::VARHDRSZ)
+    }
 }
 
 impl<T: FromCell> FromCell for Option<T> {

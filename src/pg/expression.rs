@@ -28,7 +28,7 @@ pub fn evaluate(expression: &str, vocabulary: &Vocabulary, limit: usize) -> Resu
     }
     // Otherwise an operator or type of the caller's could take the place of one that was vetted by its name.
     let rows = guc::with(&[(c"search_path", c"pg_catalog, pg_temp")], || statement::run_inline(&sql, limit))?;
-    Ok(rows.rows.into_iter().flatten().next().flatten())
+    Ok(rows.rows.iter().flatten().next().flatten().map(String::from))
 }
 
 /// The `x` of `SELECT x`, if that is all there is.

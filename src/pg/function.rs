@@ -93,6 +93,7 @@ impl Call {
     }
 
     pub fn optional<T: FromCell>(&self, index: usize) -> Option<T> {
+        self.cell(index).check_size();
         self.cell(index).get()
     }
 

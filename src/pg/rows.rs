@@ -33,7 +33,7 @@ impl Collector {
             // Anything but DestNone, for which FETCH would only move.
             mydest: pg_sys::CommandDest::DestTuplestore,
         };
-        let rows = Rows { columns: Vec::new(), rows: Vec::new(), changed: false };
+        let rows = Rows::default();
         Self { receiver, outputs: Vec::new(), limit, size: 0, rows }
     }
 

@@ -6,7 +6,7 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use outlast_engine::{Failure, codec, sqlstate};
+use outlast_engine::{Failure, Json, codec, sqlstate};
 use outlast_roster::{Oid, RequestState, Work};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -24,7 +24,7 @@ const RECHECK: Duration = Duration::from_millis(50);
 #[derive(Serialize, Deserialize)]
 pub enum DispatcherRequest {
     Start { epoch: Oid, launch: Launch },
-    Signal { epoch: Oid, instance: i64, name: String, data: serde_json::Value },
+    Signal { epoch: Oid, instance: i64, name: String, data: Json },
     Take(Take),
     Post(Post),
 }

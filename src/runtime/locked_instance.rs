@@ -5,8 +5,8 @@ use std::rc::Rc;
 
 use outlast_engine::schedule::TICK_VARIABLE;
 use outlast_engine::{
-    Command, Ending, Event, Failure, HttpBody, HttpCall, Machine, Micros, Report, State, TaskId, TaskKind,
-    sqlstate,
+    Command, Ending, Event, Failure, HttpBody, HttpCall, Json, Machine, Micros, Report, State, TaskId,
+    TaskKind, sqlstate,
 };
 use outlast_roster::StepId;
 
@@ -239,7 +239,7 @@ impl<'a> LockedInstance<'a> {
         delivery::enqueue_step(self.store, owner, self.instance.number, task, call)
     }
 
-    fn start_child(&self, task: TaskId, name: &str, input: serde_json::Value) -> Result<(), Failure> {
+    fn start_child(&self, task: TaskId, name: &str, input: Json) -> Result<(), Failure> {
         let parent = &self.instance;
         let depth = parent.parent.map_or(0, |grandparent| grandparent.depth) + 1;
         if depth > MAX_CHILD_DEPTH {

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use outlast_engine::{Failure, Storage, codec, sqlstate};
+use outlast_engine::{Failure, Json, Storage, codec, sqlstate};
 
 use super::{Epoch, Store, inbox, launch};
 use crate::pg::table::{RowId, Scan};
@@ -51,7 +51,7 @@ impl Storage for Blobs<'_> {
             .delete_all(Scan::on(c"blob_pkey", &[&self.instance, &(key as i64)]).live(true));
     }
 
-    fn take_signal(&self, name: &str) -> Option<serde_json::Value> {
+    fn take_signal(&self, name: &str) -> Option<Json> {
         let table = self.store.table(c"signal");
         let read = |row: &pg::table::Row| (row.id(), row.get::<Vec<u8>>("data"));
         let (row, data) = table.first(Scan::on(c"signal_pkey", &[&self.instance, &name]).live(true), read)?;
@@ -92,7 +92,7 @@ fn has_room(store: &Store, instance: i64, id: i64, limit: usize) -> bool {
 }
 
 /// Keeps a signal until a wait takes it, and has the instance look.
-pub fn add_signal(store: &Store, instance: i64, name: &str, data: &serde_json::Value) -> Result<(), Failure> {
+pub fn add_signal(store: &Store, instance: i64, name: &str, data: &Json) -> Result<(), Failure> {
     if name.len() > MAX_SIGNAL_NAME_BYTES {
         return Err(Failure::new(
             sqlstate::PROGRAM_LIMIT_EXCEEDED,

@@ -1,6 +1,6 @@
 //! How an instance ended. The row takes the place of its cursor.
 
-use outlast_engine::{Ending, Event, Failure, Micros, Report, State, sqlstate};
+use outlast_engine::{Ending, Event, Failure, Json, Micros, Report, State, sqlstate};
 use outlast_roster::Work;
 
 use super::cursor::Cursor;
@@ -44,9 +44,7 @@ pub fn result(store: &Store, instance: i64) -> Option<String> {
     table(store).first(Scan::on(c"ending_pkey", &[&instance]), |row| {
         match row.get::<String>("status").as_str() {
             "completed" => Some(row.get("output")),
-            "failed" => {
-                Some(serde_json::json!({ "error": row.get::<serde_json::Value>("error") }).to_string())
-            }
+            "failed" => Some(Json::object([("error", &row.get("error"))]).to_string()),
             _ => None,
         }
     })?

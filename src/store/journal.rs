@@ -1,13 +1,14 @@
 //! What each step did: one row for each, appended in its checkpoint.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ops::ControlFlow;
 
-use outlast_engine::{Failure, Record};
+use outlast_engine::{Failure, Json, Record, Value, sqlstate};
 use outlast_graph::Graph;
 
 use super::Store;
 use crate::pg::table::{Scan, Table};
+use crate::pg::{self, process};
 
 /// At least this many of an instance's latest records are kept, and each node's latest besides.
 const KEPT: i64 = 1024;
@@ -45,12 +46,71 @@ fn prune(store: &Store, instance: i64, from: i64, until: i64) {
     table(store).delete(&superseded);
 }
 
-/// Oldest first, with their sequence numbers.
-pub fn read(store: &Store, instance: i64) -> Result<Vec<(i64, Record)>, Failure> {
-    let read = |row: &crate::pg::table::Row| {
-        Ok((row.get("sequence"), Record::decode(&row.get::<Vec<u8>>("record"))?))
-    };
-    table(store).collect(Scan::on(c"journal_pkey", &[&instance]), usize::MAX, read).into_iter().collect()
+/// Visits the records one at a time, oldest first, with their sequence numbers.
+pub fn each(
+    store: &Store,
+    instance: i64,
+    mut visit: impl FnMut(i64, Record) -> Result<(), Failure>,
+) -> Result<(), Failure> {
+    let mut outcome = Ok(());
+    table(store).scan(Scan::on(c"journal_pkey", &[&instance]), |row| {
+        process::check_interrupts();
+        outcome = Record::decode(&row.get::<Vec<u8>>("record"))
+            .and_then(|record| visit(row.get("sequence"), record));
+        if outcome.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    });
+    outcome
+}
+
+/// An instance's records, oldest first, without their large results: all of those may not fit in memory.
+pub struct Outline<'a> {
+    store: &'a Store,
+    instance: i64,
+    pub records: Vec<Record>,
+    /// The sequence number of each record whose result was left out, by its index.
+    left_out: HashMap<usize, i64>,
+}
+
+impl<'a> Outline<'a> {
+    pub fn read(store: &'a Store, instance: i64) -> Result<Self, Failure> {
+        const KEPT_RESULT_BYTES: usize = 1024;
+        let (mut records, mut left_out) = (Vec::new(), HashMap::new());
+        each(store, instance, |sequence, mut record| {
+            if record.result().is_some_and(|result| result.text_bytes() > KEPT_RESULT_BYTES) {
+                left_out.insert(records.len(), sequence);
+                record = record.without_result();
+            }
+            records.push(record);
+            Ok(())
+        })?;
+        Ok(Self { store, instance, records, left_out })
+    }
+
+    /// The result of the record at this index. A loop may have pruned the record since, which gives `None`.
+    pub fn result(&self, index: usize) -> Option<Json> {
+        let Some(sequence) = self.left_out.get(&index) else {
+            return self.records[index].result().map(Value::to_json);
+        };
+        let bytes: Vec<u8> = table(self.store)
+            .first(Scan::on(c"journal_pkey", &[&self.instance, sequence]), |row| row.get("record"))?;
+        Record::decode(&bytes).unwrap_or_else(|failure| pg::raise(failure)).result().map(Value::to_json)
+    }
+}
+
+/// All the records with their results, for a fork, which may need any of them.
+pub fn read_whole(store: &Store, instance: i64) -> Result<Vec<Record>, Failure> {
+    const MAX_BYTES: usize = 512 << 20;
+    let (mut records, mut bytes) = (Vec::new(), 0);
+    each(store, instance, |_, record| {
+        bytes += record.result().map_or(0, Value::text_bytes);
+        records.push(record);
+        if bytes > MAX_BYTES {
+            let message = format!("the results in the instance's history exceed {MAX_BYTES} bytes");
+            return Err(Failure::new(sqlstate::PROGRAM_LIMIT_EXCEEDED, message));
+        }
+        Ok(())
+    })?;
+    Ok(records)
 }
 
 pub fn clear(store: &Store, instance: i64) {

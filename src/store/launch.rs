@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use outlast_engine::schedule::{TICK_VARIABLE, tick_name};
-use outlast_engine::{Failure, Micros, codec, sqlstate, template};
+use outlast_engine::{Failure, Json, Micros, codec, sqlstate, template};
 use outlast_graph::Graph;
 use outlast_roster::{EARLIEST, NEVER, Oid};
 use serde::{Deserialize, Serialize};
@@ -15,7 +15,7 @@ use super::queues::{self, Placement};
 use super::{Owner, Store, definitions};
 use crate::pg::datum::Array;
 use crate::pg::table::{Row, Scan, Table, Values};
-use crate::pg::{Timestamp, catalog, process};
+use crate::pg::{self, Timestamp, catalog, process};
 use crate::settings;
 
 pub const MAX_LABEL_BYTES: usize = 2000;
@@ -36,7 +36,7 @@ pub struct Launch {
     pub label: Option<String>,
     /// Where its SQL steps run, if the caller said.
     pub database: Option<String>,
-    pub input: Option<serde_json::Value>,
+    pub input: Option<Json>,
     /// `None` captures the owner's variables as they are now.
     pub variables: Option<BTreeMap<String, String>>,
     /// The tick of the schedule that starts it, or started its first ancestor.
@@ -148,50 +148,59 @@ pub fn target(database: Option<&str>) -> Result<Oid, Failure> {
     }
 }
 
-/// Encodes JSON from a caller, which must fit the limits that the engine reads it back under.
-pub fn payload(what: &str, value: &serde_json::Value) -> Result<Vec<u8>, Failure> {
-    fn depth(value: &serde_json::Value) -> usize {
-        match value {
-            serde_json::Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
-            serde_json::Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
-            _ => 0,
-        }
-    }
+/// Encodes an input or a signal's data.
+pub fn payload(what: &str, value: &Json) -> Result<Vec<u8>, Failure> {
+    check_payload(what, value).map(|()| codec::encode(value))
+}
+
+pub fn check_payload(what: &str, value: &Json) -> Result<(), Failure> {
     const MAX_DEPTH: usize = 64;
-    if depth(value) > MAX_DEPTH {
+    if value.text().len() > settings::max_result_bytes() {
+        return Err(payload_too_large(what));
+    }
+    if value.root().depth() > MAX_DEPTH {
         return Err(Failure::new(
             sqlstate::STATEMENT_TOO_COMPLEX,
             format!("{what} is nested more than {MAX_DEPTH} levels deep"),
         ));
     }
-    let bytes = codec::encode(value);
-    if codec::json_text(&bytes)?.len() > settings::max_result_bytes() {
-        return Err(Failure::new(
-            sqlstate::PROGRAM_LIMIT_EXCEEDED,
-            format!("{what} is larger than outlast.max_result_size"),
-        ));
-    }
-    Ok(bytes)
+    Ok(())
+}
+
+pub fn payload_too_large(what: &str) -> Failure {
+    Failure::new(sqlstate::PROGRAM_LIMIT_EXCEEDED, format!("{what} is larger than outlast.max_result_size"))
 }
 
 /// Only the variables that the graph names: the rest may be secrets that it has no use for.
 pub fn capture(owner: Oid, graph: &Graph) -> BTreeMap<String, String> {
+    let mut bytes = 0;
     let value = |name: String| {
         // So that a workflow written for a schedule can also be submitted by hand.
         if name == TICK_VARIABLE {
             return Some((name, tick_name(process::now())));
         }
-        let value = vars()?
-            .first(Scan::on(c"vars_pkey", &[&owner, &name]), |row| row.get::<Option<String>>("value"))??;
+        let value =
+            vars()?.first(Scan::on(c"vars_pkey", &[&owner, &name]), |row| variable(row, &mut bytes))??;
         Some((name, value))
     };
     template::variables(graph).into_iter().filter_map(value).collect()
 }
 
 pub fn capture_all(owner: Oid) -> BTreeMap<String, String> {
-    let read = |row: &Row| Some((row.get("name"), row.get::<Option<String>>("value")?));
+    let mut bytes = 0;
+    let read = |row: &Row| Some((row.get("name"), variable(row, &mut bytes)?));
     let all = |table: Table| table.collect(Scan::on(c"vars_pkey", &[&owner]), usize::MAX, read);
-    vars().into_iter().flat_map(all).flatten().collect()
+    vars().map(all).into_iter().flatten().flatten().collect()
+}
+
+/// A variable's value. It raises, before reading it, once the instance's variables have too many `bytes`.
+fn variable(row: &Row, bytes: &mut usize) -> Option<String> {
+    *bytes += row.get::<pg::datum::TextSize>("value").0;
+    if *bytes > template::MAX_RENDERED_BYTES {
+        let message = format!("the workflow's variables exceed {} bytes", template::MAX_RENDERED_BYTES);
+        pg::raise(Failure::new(sqlstate::PROGRAM_LIMIT_EXCEEDED, message));
+    }
+    row.get("value")
 }
 
 fn vars() -> Option<Table> {

@@ -78,7 +78,7 @@ pub fn fork(store: &Store, number: i64, node: NodeId) -> Result<String, Failure>
     let (state, commands) = machine(&copy, &Blobs { store, instance: copy.number }).fork(
         &source.state,
         &Blobs { store, instance: number },
-        &source.records(store)?,
+        &journal::read_whole(store, number)?,
         node,
         now,
     )?;

@@ -1,7 +1,7 @@
 //! Schedules. A tick's instance and the move to the next tick are one transaction.
 
 use outlast_engine::schedule::{self, CLOCK_CORRECTION, CatchUp, Timing};
-use outlast_engine::{Failure, Micros, sqlstate};
+use outlast_engine::{Failure, Json, Micros, sqlstate};
 use outlast_roster::{MILLISECOND, NEVER, Time, Work};
 
 use super::launch::{self, Launch, Source};
@@ -22,7 +22,7 @@ pub struct Schedule {
     pub workflow: String,
     /// The version that was current when it was scheduled.
     pub definition: i64,
-    pub input: serde_json::Value,
+    pub input: Json,
     pub cron: String,
     pub period: Option<Micros>,
     pub timezone: String,

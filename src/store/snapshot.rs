@@ -1,6 +1,6 @@
 //! An instance as it stands, for readers. It takes no lock.
 
-use outlast_engine::{Failure, Record, State};
+use outlast_engine::{Failure, State};
 
 use super::cursor::{self, Cursor};
 use super::instance::{self, Instance};
@@ -47,7 +47,7 @@ impl Snapshot {
         Ok(Some(Snapshot { instance: instance::load(store, number)?, state, cursor }))
     }
 
-    pub fn records(&self, store: &Store) -> Result<Vec<Record>, Failure> {
-        Ok(journal::read(store, self.instance.number)?.into_iter().map(|(_, record)| record).collect())
+    pub fn history<'a>(&self, store: &'a Store) -> Result<journal::Outline<'a>, Failure> {
+        journal::Outline::read(store, self.instance.number)
     }
 }

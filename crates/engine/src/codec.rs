@@ -19,12 +19,7 @@ pub fn encode(value: &(impl Serialize + ?Sized)) -> Vec<u8> {
 
 /// Fails with `feature_not_supported` for a payload of a newer release, and with `data_corrupted` for damage.
 pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, Failure> {
-    let mut reader = serde_json::Deserializer::from_str(json_text(bytes)?);
-    // Joins may nest deeper than serde's limit. The graph's own limit bounds what we wrote.
-    reader.disable_recursion_limit();
-    T::deserialize(&mut reader)
-        .and_then(|value| reader.end().map(|()| value))
-        .map_err(|error| damaged().with_detail(error.to_string()))
+    serde_json::from_str(json_text(bytes)?).map_err(|error| damaged().with_detail(error.to_string()))
 }
 
 /// What follows a payload's version. It is not checked to be JSON.

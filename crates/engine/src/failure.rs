@@ -3,6 +3,8 @@
 use outlast_graph::{GraphError, NodeId};
 use serde::{Deserialize, Serialize};
 
+use crate::Json;
+
 /// An error in PostgreSQL's form. It is stored, so its encoding must stay readable.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
@@ -68,8 +70,8 @@ impl Failure {
     }
 
     /// What a handler sees as `$error`. Every key is present, null where it doesn't apply.
-    pub fn to_json(&self) -> serde_json::Value {
-        serde_json::json!({
+    pub fn to_json(&self) -> Json {
+        Json::of(&serde_json::json!({
             "message": self.message,
             "sqlstate": self.sqlstate,
             "detail": self.detail,
@@ -77,7 +79,7 @@ impl Failure {
             "node": self.node.map(|node| node.to_string()),
             "status": self.status(),
             "body": self.http.as_ref().map(|http| &http.body),
-        })
+        }))
     }
 }
 

@@ -3,9 +3,9 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value as Json, json};
+use serde_json::Map;
 
-use crate::Value;
+use crate::{Json, Value};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct HttpCall {
@@ -64,27 +64,29 @@ mod as_base64 {
 
 /// The result of an HTTP step, whatever its status.
 pub fn http_value(status: u16, headers: &[(String, String)], body: &[u8], duration_ms: u64) -> Value {
-    let headers: Map<String, Json> = headers
+    let headers: Map<_, serde_json::Value> = headers
         .iter()
         .map(|(name, value)| (name.to_ascii_lowercase(), value.replace('\0', " ").into()))
         .collect();
-    let declared = headers.get("content-type").and_then(Json::as_str).is_some_and(is_textual);
+    let declared = headers.get("content-type").and_then(|value| value.as_str()).is_some_and(is_textual);
     // PostgreSQL's text and jsonb cannot hold a NUL, whatever the server calls the body.
     let (body, encoding) = if !body.contains(&0) && (declared || str::from_utf8(body).is_ok()) {
-        (String::from_utf8_lossy(body).into_owned(), "text")
+        (String::from_utf8_lossy(body), "text")
     } else {
-        (STANDARD.encode(body), "base64")
+        (STANDARD.encode(body).into(), "base64")
     };
-    let mut result = json!({
-        "status": status,
-        "body": null,
-        "encoding": encoding,
-        "headers": headers,
-        "ok": (200..300).contains(&status),
-        "duration_ms": duration_ms,
-    });
-    result["body"] = body.into();
-    Value::Json(result)
+    let ok = (200..300).contains(&status);
+    Value::Json(Json::of(&HttpResult { status, body: &body, encoding, headers, ok, duration_ms }))
+}
+
+#[derive(Serialize)]
+struct HttpResult<'a> {
+    status: u16,
+    body: &'a str,
+    encoding: &'a str,
+    headers: Map<String, serde_json::Value>,
+    ok: bool,
+    duration_ms: u64,
 }
 
 /// A Content-Type in lower case and without its parameters.

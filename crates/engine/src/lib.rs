@@ -1,5 +1,6 @@
 //! The workflow state machine, templating and time arithmetic.
 
+mod cells;
 pub mod check;
 pub mod codec;
 pub mod cron;
@@ -13,8 +14,10 @@ pub mod simulate;
 pub mod template;
 mod value;
 
+pub use cells::Cells;
 pub use failure::{Failure, HttpFailure};
 pub use http::{HttpBody, HttpCall, Part, http_value, is_textual};
+pub use json::Json;
 pub use machine::{
     Command, Context, Ending, Event, Machine, Record, RecordOutcome, Report, State, StatementError, Storage,
     TaskId, TaskKind, view,

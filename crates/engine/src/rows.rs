@@ -1,9 +1,9 @@
 //! The result of a SQL step, kept as PostgreSQL printed it so that nothing is lost.
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value as Json, json};
 
-use crate::value::parse_json;
+use crate::Cells;
+use crate::json::{Json, RESERVED_KEYS, push_list, push_string};
 
 /// Cells are text output under DateStyle ISO, TimeZone UTC, IntervalStyle postgres, shortest-exact
 /// floats and hex bytea.
@@ -12,7 +12,7 @@ pub struct Rows {
     #[serde(rename = "c", default)]
     pub columns: Vec<Column>,
     #[serde(rename = "r", default)]
-    pub rows: Vec<Vec<Option<String>>>,
+    pub rows: Cells,
     /// Whether the step wrote rows.
     #[serde(rename = "w", default, skip_serializing_if = "std::ops::Not::not")]
     pub changed: bool,
@@ -49,26 +49,31 @@ pub enum ColumnKind {
 impl Rows {
     /// `{"rows": [{"column": value}], "row_count": N}`.
     pub fn to_json(&self) -> Json {
-        let mut result = json!({"rows": null, "row_count": self.rows.len()});
-        result["rows"] = self.objects();
-        result
+        let mut text = String::from(r#"{"rows":"#);
+        self.push_objects(&mut text);
+        Json::written(text + &format!(r#","row_count":{}}}"#, self.rows.len()))
     }
 
     /// An array with an object for each row.
     pub fn objects(&self) -> Json {
-        let keys = self.keys();
-        let object = |row: &Vec<Option<String>>| {
-            let cells = self.columns.iter().zip(row);
-            let values = cells.map(|(column, cell)| column.kind.to_json(cell.as_deref()));
-            Json::Object(keys.iter().cloned().zip(values).collect::<Map<_, _>>())
-        };
-        self.rows.iter().map(object).collect()
+        let mut text = String::new();
+        self.push_objects(&mut text);
+        Json::written(text)
     }
 
-    /// One row as a result of its own: an item of `df.for_each`.
-    pub fn row(&self, index: usize) -> Option<Self> {
-        let row = self.rows.get(index)?.clone();
-        Some(Self { columns: self.columns.clone(), rows: vec![row], changed: false })
+    fn push_objects(&self, out: &mut String) {
+        let keys: Vec<Json> = self.keys().iter().map(Json::of).collect();
+        push_list(out, ['[', ']'], self.rows.iter(), |out, row| {
+            push_list(
+                out,
+                ['{', '}'],
+                keys.iter().zip(&self.columns).zip(row),
+                |out, ((key, column), cell)| {
+                    out.extend([key.text(), ":"]);
+                    column.kind.push_json(out, cell.as_deref());
+                },
+            );
+        });
     }
 
     /// A distinct key for each column. Of columns that share a name the last keeps it, as callers
@@ -78,7 +83,7 @@ impl Rows {
             self.columns.iter().enumerate().map(|(at, column)| (column.name.clone(), at)).collect();
         let key = |(at, column): (usize, &Column)| {
             let mut key = column.name.clone();
-            while crate::json::is_reserved(&key) || *taken.entry(key.clone()).or_insert(at) != at {
+            while RESERVED_KEYS.contains(&&*key) || *taken.entry(key.clone()).or_insert(at) != at {
                 key = format!("{key}_{}", at + 1);
             }
             key
@@ -89,21 +94,30 @@ impl Rows {
     /// Roughly the bytes of the stored form.
     pub fn size(&self) -> usize {
         let header = self.columns.iter().map(|c| c.name.len() + c.sql_type.len() + 24);
-        let cells = self.rows.iter().flatten().map(|cell| cell.as_ref().map_or(0, String::len) + 4);
-        header.chain(cells).sum::<usize>() + 2 * self.rows.len()
+        header.sum::<usize>() + self.rows.size()
     }
 }
 
 impl ColumnKind {
     pub fn to_json(self, cell: Option<&str>) -> Json {
-        let Some(text) = cell else { return Json::Null };
-        match self {
-            Self::Void => Json::Null,
-            Self::Bool => Json::Bool(text.starts_with('t')),
+        let mut text = String::new();
+        self.push_json(&mut text, cell);
+        Json::written(text)
+    }
+
+    fn push_json(self, out: &mut String, cell: Option<&str>) {
+        match (self, cell) {
+            (_, None) | (Self::Void, _) => out.push_str("null"),
+            (Self::Bool, Some(text)) => out.push_str(&self.to_text(text)),
             // JSON has no NaN or infinity.
-            Self::Int | Self::Float => text.parse().map_or(Json::Null, Json::Number),
-            Self::Json => parse_json(text).unwrap_or_else(|| text.into()),
-            _ => self.to_text(text).into(),
+            (Self::Int | Self::Float, Some(text)) => {
+                out.push_str(text.parse().as_ref().map_or("null", serde_json::Number::as_str))
+            }
+            (Self::Json, Some(text)) => match Json::parse(text) {
+                Ok(json) => out.push_str(json.text()),
+                Err(_) => push_string(out, text),
+            },
+            (_, Some(text)) => push_string(out, &self.to_text(text)),
         }
     }
 

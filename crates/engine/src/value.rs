@@ -1,8 +1,8 @@
 //! What a node yields.
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value as Json};
 
+use crate::json::{Json, JsonRef, JsonType};
 use crate::{ColumnKind, Rows};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -14,7 +14,9 @@ pub enum Value {
 }
 
 impl Value {
-    pub const NULL: Self = Self::Json(Json::Null);
+    pub fn null() -> Self {
+        Self::Json(Json::default())
+    }
 
     /// The form that `df.result` shows.
     pub fn to_json(&self) -> Json {
@@ -28,13 +30,13 @@ impl Value {
     pub fn is_true(&self) -> bool {
         match self {
             Self::Rows(rows) => {
-                let cell = rows.rows.first().and_then(|row| row.first()?.as_deref());
+                let cell = rows.rows.iter().next().and_then(|mut row| row.next()?);
                 let kind = rows.columns.first().map_or(ColumnKind::Void, |column| column.kind);
-                is_truthy(&kind.to_json(cell))
+                is_truthy(kind.to_json(cell.as_deref()).root())
             }
-            Self::Json(json) => match json_rows(json) {
+            Self::Json(json) => match json_rows(json.root()) {
                 Some(rows) => first_cell(rows).is_some_and(is_truthy),
-                None => is_truthy(json),
+                None => is_truthy(json.root()),
             },
         }
     }
@@ -43,48 +45,64 @@ impl Value {
     pub fn row_count(&self) -> Option<usize> {
         match self {
             Self::Rows(rows) => Some(rows.rows.len()),
-            Self::Json(json) => json_rows(json).map(<[Json]>::len),
+            Self::Json(json) => json_rows(json.root()).map(|rows| rows.items().count()),
         }
     }
 
-    /// Roughly the bytes of the stored form.
+    /// The bytes that it takes in memory.
+    pub fn text_bytes(&self) -> usize {
+        match self {
+            Self::Rows(rows) => rows.rows.stored_bytes(),
+            Self::Json(json) => json.text().len(),
+        }
+    }
+
+    /// What it counts for against a limit: roughly the bytes of the stored form, with an escape as one.
     pub fn size(&self) -> usize {
         match self {
             Self::Rows(rows) => rows.size(),
-            Self::Json(json) => json_size(json),
+            Self::Json(json) => json.root().size(),
         }
     }
 }
 
-/// The rows of a SQL result that has become JSON, as each branch of a join does.
-pub(crate) fn json_rows(json: &Json) -> Option<&[Json]> {
-    let object = json.as_object().filter(|o| o.len() == 2 && o.contains_key("row_count"))?;
-    let rows = object.get("rows")?.as_array()?;
-    let width = |row: &Json| row.as_object().map(Map::len);
-    let is_table = rows.iter().all(|row| width(row).is_some() && width(row) == width(&rows[0]));
-    is_table.then_some(rows)
+impl From<serde_json::Value> for Value {
+    fn from(tree: serde_json::Value) -> Self {
+        Self::Json(tree.into())
+    }
 }
 
-pub(crate) fn first_cell(rows: &[Json]) -> Option<&Json> {
-    rows.first()?.as_object()?.values().next()
-}
-
-pub(crate) fn parse_json(text: &str) -> Option<Json> {
-    crate::json::parse(text).ok()
-}
-
-fn is_truthy(json: &Json) -> bool {
-    match json {
-        Json::Null => false,
-        Json::Bool(value) => *value,
-        Json::Number(number) => !is_zero(number.as_str()),
-        Json::String(text) => {
-            let text = text.trim();
-            let is_no = ["", "false", "f", "no"].iter().any(|no| text.eq_ignore_ascii_case(no));
-            !is_no && !is_zero(text)
+/// The array of rows of a SQL result that has become JSON, as each branch of a join does.
+pub(crate) fn json_rows(json: JsonRef<'_>) -> Option<JsonRef<'_>> {
+    let mut members = json.members();
+    let rows = match (members.next()?, members.next()?) {
+        ((rows_key, rows), (count_key, _)) | ((count_key, _), (rows_key, rows))
+            if rows_key == "rows" && count_key == "row_count" =>
+        {
+            rows
         }
-        Json::Array(items) => !items.is_empty(),
-        Json::Object(fields) => !fields.is_empty(),
+        _ => return None,
+    };
+    let mut widths =
+        rows.items().map(|row| (row.json_type() == JsonType::Object).then(|| row.members().count()));
+    let is_table = widths.next().is_none_or(|first| first.is_some() && widths.all(|width| width == first));
+    (members.next().is_none() && rows.json_type() == JsonType::Array && is_table).then_some(rows)
+}
+
+fn first_cell(rows: JsonRef<'_>) -> Option<JsonRef<'_>> {
+    rows.items().next()?.members().next().map(|(_, cell)| cell)
+}
+
+fn is_truthy(json: JsonRef<'_>) -> bool {
+    match json.json_type() {
+        JsonType::Null | JsonType::Bool => json.text() == "true",
+        JsonType::Number => !is_zero(json.text()),
+        JsonType::String => {
+            let text = json.to_plain();
+            let is_no = ["", "false", "f", "no"].iter().any(|no| text.trim().eq_ignore_ascii_case(no));
+            !is_no && !is_zero(text.trim())
+        }
+        JsonType::Array | JsonType::Object => !matches!(json.text(), "[]" | "{}"),
     }
 }
 
@@ -92,25 +110,4 @@ fn is_truthy(json: &Json) -> bool {
 fn is_zero(text: &str) -> bool {
     let mut mantissa = text.bytes().take_while(|byte| !matches!(byte, b'e' | b'E'));
     text.parse() == Ok(0.0_f64) && !mantissa.any(|byte| matches!(byte, b'1'..=b'9'))
-}
-
-pub(crate) fn json_size(json: &Json) -> usize {
-    let mut pending = vec![json];
-    let mut size = 0;
-    while let Some(json) = pending.pop() {
-        size += match json {
-            Json::Null | Json::Bool(_) => 5,
-            Json::Number(number) => number.as_str().len() + 1,
-            Json::String(text) => text.len() + 3,
-            Json::Array(items) => {
-                pending.extend(items);
-                3
-            }
-            Json::Object(fields) => {
-                pending.extend(fields.values());
-                3 + fields.keys().map(|key| key.len() + 3).sum::<usize>()
-            }
-        };
-    }
-    size
 }

@@ -8,7 +8,8 @@ use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
 use crate::config::{NODE_TYPES, NodeFields, check_name};
-use crate::syntax::{self, Tree, check_size, push_field};
+use crate::size::{check_config, check_config_values, check_size, to_text};
+use crate::syntax::{self, Tree, push_field};
 use crate::{GraphError, NodeId, Origin, is_identifier};
 
 type Built = Result<String, GraphError>;
@@ -65,7 +66,7 @@ pub fn if_rows(result_name: &str, then_branch: &str, else_branch: &str) -> Built
 /// `condition ?> then_branch`, for [`if_else`] to complete.
 pub fn if_then(condition: &str, then_branch: &str) -> Built {
     let (condition, then_branch) = (operand(condition)?, operand(then_branch)?);
-    Ok(json!({"_partial_if": true, "condition": condition, "then_branch": then_branch}).to_string())
+    to_text(&json!({"_partial_if": true, "condition": condition, "then_branch": then_branch}))
 }
 
 pub fn if_else(partial: &str, else_branch: &str) -> Built {
@@ -129,6 +130,7 @@ pub fn http(
     headers: Option<&str>,
     timeout_seconds: i32,
 ) -> Built {
+    check_size(body.map_or(0, str::len))?;
     request("HTTP", url, method, ("body", body.into()), headers, timeout_seconds)
 }
 
@@ -173,7 +175,9 @@ fn check_scheme(url: &str) -> Result<(), GraphError> {
 }
 
 fn json_argument(name: &str, text: Option<&str>) -> Result<Json, GraphError> {
-    serde_json::from_str(text.unwrap_or("null"))
+    let text = text.unwrap_or("null");
+    check_size(text.len()).and_then(|()| check_config(text))?;
+    serde_json::from_str(text)
         .map_err(|error| GraphError::Argument(format!("{name} must be valid JSON: {error}")))
 }
 
@@ -186,6 +190,7 @@ pub fn retry(
     sqlstates: Option<&[String]>,
     statuses: Option<&str>,
 ) -> Built {
+    check_config_values(sqlstates.map_or(0, <[String]>::len))?;
     let config = json!({
         "max_attempts": max_attempts,
         "delay_micros": delay,
@@ -240,7 +245,7 @@ pub fn call(name: &str, input: Option<&str>) -> Built {
 }
 
 fn configured(node_type: &str, steps: &[&str], config: &Json) -> Built {
-    Draft { query: Some(&config.to_string()), ..Draft::of(node_type, steps) }.write()
+    Draft { query: Some(&to_text(config)?), ..Draft::of(node_type, steps) }.write()
 }
 
 struct Draft<'a> {
@@ -273,7 +278,9 @@ impl<'a> Draft<'a> {
             out.push_str(&operand(step)?);
         }
         out.extend(extras.first().map(|_| ']'));
-        push_field(&mut out, syntax::QUERY, self.query);
+        if let Some(query) = self.query {
+            out.extend([syntax::QUERY, &to_text(query)?]);
+        }
         out.push('}');
         check_size(out.len()).map(|()| out)
     }
@@ -295,6 +302,7 @@ impl<'a> Draft<'a> {
 
 /// A step as compact graph JSON. Text that is no graph of a known type is SQL.
 fn operand(step: &str) -> Result<Cow<'_, str>, GraphError> {
+    check_size(step.len())?;
     if step.len() > READ_UP_TO_BYTES && looks_built(step) {
         return Ok(step.into());
     }

@@ -8,7 +8,8 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value as Json;
 
 use crate::{
-    Condition, ForEach, GraphError, Http, HttpPayload, Kind, NodeId, Origin, PartTemplate, RetryPolicy, Sleep,
+    Condition, ForEach, GraphError, Http, HttpPayload, Kind, NodeId, Origin, PartTemplate, RetryPolicy,
+    Sleep, size,
 };
 
 pub const NODE_TYPES: [&str; 22] = [
@@ -211,6 +212,9 @@ impl NodeFields<'_> {
 
     fn config<T: DeserializeOwned>(&self) -> Result<T> {
         let query = self.query()?;
+        if self.origin == Origin::New {
+            size::check_config(query)?;
+        }
         // serde would also read a struct from an array, by position.
         let parsed = if query.trim_start().starts_with('{') {
             serde_json::from_str(query).map_err(|error| error.to_string())

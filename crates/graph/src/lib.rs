@@ -8,6 +8,7 @@ mod explain;
 mod graph;
 mod node;
 mod parse;
+mod size;
 pub mod sqlstate;
 mod status;
 mod syntax;

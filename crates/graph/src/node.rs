@@ -199,6 +199,47 @@ pub struct ForEach {
 }
 
 impl Kind {
+    /// The texts of a node that are subject to substitution. Only the variables and results that these name are kept
+    /// for it, so the match has no wildcard.
+    pub fn templates(&self) -> Vec<&str> {
+        match self {
+            Self::Sql { query: text }
+            | Self::Fail { message: text }
+            | Self::Break { value: Some(text) }
+            | Self::Call { input: Some(text), .. } => vec![text],
+            Self::Http(http) => {
+                let mut texts = vec![&http.url];
+                texts.extend(http.headers.iter().map(|(_, value)| value));
+                match &http.payload {
+                    HttpPayload::None => {}
+                    HttpPayload::Body(body) => texts.push(body),
+                    HttpPayload::Multipart(parts) => texts.extend(
+                        parts
+                            .iter()
+                            .flat_map(|part| [&part.name, &part.data_b64].into_iter().chain(&part.filename)),
+                    ),
+                }
+                texts.into_iter().map(String::as_str).collect()
+            }
+            Self::Break { value: None }
+            | Self::Call { input: None, .. }
+            | Self::Sleep(_)
+            | Self::WaitSchedule { .. }
+            | Self::Signal { .. }
+            | Self::Then { .. }
+            | Self::Join { .. }
+            | Self::Race { .. }
+            | Self::If { .. }
+            | Self::Loop { .. }
+            | Self::Retry { .. }
+            | Self::Expect { .. }
+            | Self::Timeout { .. }
+            | Self::Catch { .. }
+            | Self::WithUndo { .. }
+            | Self::ForEach(_) => Vec::new(),
+        }
+    }
+
     /// The children, in the order in which they can first run.
     pub fn children(&self) -> Vec<NodeId> {
         match self {

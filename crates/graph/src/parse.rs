@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::config::{NodeFields, check_name};
+use crate::size::Totals;
 use crate::syntax::{RawNode, Tree};
 use crate::{Graph, GraphError, Kind, MAX_DEPTH, MAX_STORED_DEPTH, Node, NodeId, Origin};
 
@@ -18,11 +19,11 @@ impl Graph {
     }
 
     fn read(text: &str, origin: Origin) -> Result<Self, GraphError> {
+        let mut totals = Totals::default();
+        let mut count = |kind: &Kind| if origin == Origin::New { totals.add(kind) } else { Ok(()) };
         let Some(mut tree) = Tree::read(text, origin)? else {
-            return Ok(Self::from_preorder(vec![Node {
-                kind: Kind::Sql { query: text.into() },
-                name: None,
-            }]));
+            let kind = Kind::Sql { query: text.into() };
+            return count(&kind).map(|()| Self::from_preorder(vec![Node { kind, name: None }]));
         };
         if let Some(bad_field) = tree.bad_field.take() {
             let (path, reason) = (tree.path(bad_field.node), bad_field.reason);
@@ -41,6 +42,7 @@ impl Graph {
         let mut configs = BTreeMap::new();
         for index in order {
             let kind = kind(&tree.nodes[index], &ids, origin).map_err(|error| locate(error, &tree, index))?;
+            count(&kind)?;
             let raw = &mut tree.nodes[index];
             if !matches!(kind, Kind::Sql { .. }) {
                 configs.extend(raw.query.take().map(|query| (ids[index], query)));
@@ -99,6 +101,7 @@ fn locate(error: GraphError, tree: &Tree, index: usize) -> GraphError {
     match error {
         GraphError::UnknownType(_) if index == 0 => error,
         GraphError::Incomplete { reason, .. } => GraphError::Incomplete { path, reason },
+        GraphError::Limit { reason, .. } => GraphError::Limit { path, reason },
         _ => GraphError::Tree { path, reason: error.to_string() },
     }
 }

@@ -6,7 +6,8 @@
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use crate::{GraphError, MAX_NODES, MAX_TEXT_BYTES, Origin};
+use crate::size::{check_size, limit};
+use crate::{GraphError, MAX_NODES, Origin};
 
 /// Nodes in the order of the text; the root is first.
 pub struct Tree {
@@ -40,17 +41,6 @@ pub struct BadField {
     pub reason: String,
     /// Callers expect these worded as errors in the tree, not as malformed JSON.
     pub in_tree: bool,
-}
-
-pub fn check_size(bytes: usize) -> Result<(), GraphError> {
-    if bytes > MAX_TEXT_BYTES {
-        return Err(limit(format!("the text exceeds the maximum size of {MAX_TEXT_BYTES} bytes")));
-    }
-    Ok(())
-}
-
-fn limit(reason: String) -> GraphError {
-    GraphError::Limit { path: "root".into(), reason }
 }
 
 impl Tree {

@@ -132,7 +132,7 @@ fn mentions(kind: &Kind) -> Vec<Mention> {
         _ => {
             // Elsewhere `$filter` or `$schema` may be meant literally, but no URL begins that way.
             let url = if let Kind::Http(http) = kind { template::Reference::at(&http.url) } else { None };
-            let anywhere = template::templates(kind).into_iter().flat_map(template::references);
+            let anywhere = kind.templates().into_iter().flat_map(template::references);
             anywhere.map(|found| found.mention(false)).chain(url.map(|found| found.mention(true))).collect()
         }
     }

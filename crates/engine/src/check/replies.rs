@@ -10,7 +10,7 @@ use crate::template;
 pub fn unchecked(graph: &Graph) -> Vec<Finding> {
     let inspected: HashSet<&str> = graph
         .kinds()
-        .flat_map(template::templates)
+        .flat_map(Kind::templates)
         .flat_map(template::references)
         .filter(|found| found.path.last().is_none_or(|field| matches!(*field, "ok" | "status")))
         .map(|found| found.name)

@@ -40,7 +40,10 @@ pub struct Analysis {
 
 impl Analysis {
     pub fn of(graph: &Graph) -> &Self {
-        graph.derived(|graph| Self { facts: facts(graph), uses: uses(graph), declared: declared(graph) })
+        graph.derived(|graph| {
+            let declared = declared(graph);
+            Self { facts: facts(graph), uses: uses(graph, &declared), declared }
+        })
     }
 
     /// Whether anything in the workflow could bind the name.
@@ -104,7 +107,7 @@ fn facts(graph: &Graph) -> Vec<NodeFacts> {
     all
 }
 
-fn uses(graph: &Graph) -> HashMap<String, Uses> {
+fn uses(graph: &Graph, declared: &HashSet<String>) -> HashMap<String, Uses> {
     let mut uses: HashMap<String, Uses> = HashMap::new();
     // For each node, the whole sequence that it is a part of; for each name, that of its latest binder.
     let mut sequences = Vec::with_capacity(graph.len());
@@ -119,7 +122,7 @@ fn uses(graph: &Graph) -> HashMap<String, Uses> {
         }
         while loops.pop_if(|open| !graph.contains(*open, id)).is_some() {}
 
-        for name in names_read(&graph.node(id).kind) {
+        for name in names_read(&graph.node(id).kind).into_iter().filter(|name| declared.contains(*name)) {
             // A loop brings the reader round again, unless each of its passes binds the name first.
             let rebound_in = bound_in.get(name).filter(|sequence| graph.contains(**sequence, id));
             let repeated_by = loops.iter().find(|open| rebound_in.is_none_or(|sequence| *open > sequence));
@@ -140,6 +143,6 @@ fn names_read(kind: &Kind) -> Vec<&str> {
     match kind {
         Kind::If { condition: Condition::HasRows(name), .. } => vec![name],
         Kind::ForEach(each) => each.source.trim_start_matches('$').split('.').take(1).collect(),
-        _ => template::templates(kind).into_iter().flat_map(template::names).collect(),
+        _ => kind.templates().into_iter().flat_map(template::names).collect(),
     }
 }

@@ -7,7 +7,7 @@ use super::protocol::Report;
 use super::thread::{At, FrameData, NodeExit, Stop, Thread, ThreadId, ThreadRole, Unhandled};
 use super::transition::Transition;
 use super::undo_log::{UndoCause, UndoScope};
-use crate::{Failure, Value, sqlstate};
+use crate::{Failure, Json, Value, sqlstate};
 
 impl Transition<'_> {
     pub fn start_branches(&mut self, id: ThreadId, node: NodeId) {
@@ -60,8 +60,8 @@ impl Transition<'_> {
         let result = if results.iter().any(|result| result.key().is_some()) {
             Held::Stored(self.heap.add(Blob::Array((0..).zip(results).collect(), None)), bytes)
         } else {
-            let array = results.iter().map(|result| self.heap.value(result).to_json()).collect();
-            self.heap.hold(Value::Json(array))
+            let items: Vec<Json> = results.iter().map(|result| self.heap.value(result).to_json()).collect();
+            self.heap.hold(Value::Json(Json::array(items.iter().map(Json::root))))
         };
         let exit = self.completed(node, result);
         self.merge_and_complete(id, exit);

@@ -1,15 +1,14 @@
 //! `for_each`: items and results stay in storage, and only the running items are in the state.
 
-use std::ops::Range;
-
 use outlast_graph::{ForEach, NodeId};
-use serde_json::{Value as Json, json};
+use serde_json::json;
 
 use super::heap::{Blob, BlobKey, Held, INLINE_BYTES};
 use super::thread::{At, FanOut, FrameData, Names, NodeExit, Thread, ThreadId, ThreadRole};
 use super::transition::Transition;
+use crate::json::JsonType;
 use crate::value::json_rows;
-use crate::{Failure, Rows, Value, sqlstate, template};
+use crate::{Failure, Json, Rows, Value, sqlstate, template};
 
 /// Each event costs time in proportion to the instance's threads, so no `concurrency` takes it past this many.
 const MAX_THREADS: usize = 1024;
@@ -28,10 +27,12 @@ impl Transition<'_> {
             let message = format!("df.for_each: '{}' is neither rows nor a JSON array", each.source);
             return Err(Failure::new(sqlstate::DATATYPE_MISMATCH, message));
         };
-        let per_chunk = (CHUNK_BYTES * total / source.size().max(1)).clamp(1, MAX_CHUNK_ITEMS);
-        let items = (0..total).step_by(per_chunk).rev().fold(None, |next: Option<BlobKey>, start| {
-            Some(self.heap.add(Blob::Items(slice(&source, start..total.min(start + per_chunk)), next)))
-        });
+        let size = source.size();
+        self.count_bytes(size);
+        let per_chunk = (CHUNK_BYTES * total / size.max(1)).clamp(1, MAX_CHUNK_ITEMS);
+        let chunks: Vec<Value> = chunks(&source, per_chunk).collect();
+        let items =
+            chunks.into_iter().rev().fold(None, |next, chunk| Some(self.heap.add(Blob::Items(chunk, next))));
         self.open_frame(id, node);
         self.put_fan_out(id, Box::new(FanOut { total: total as u64, items, ..FanOut::default() }));
         self.go(id, At::Branches);
@@ -95,7 +96,7 @@ impl Transition<'_> {
         let json = || self.heap.value(exit.held()).to_json();
         // Rows carry their columns' types, which the array has no use for.
         let (bytes, result) = match (&exit, exit.held()) {
-            (NodeExit::Failed(_), _) => self.sized(json!({ "error": json() })),
+            (NodeExit::Failed(_), _) => self.sized(Json::object([("error", &json())])),
             (_, Held::Inline(_)) => self.sized(json()),
             (_, stored) => (Value::Json(json()).size(), stored.clone()),
         };
@@ -123,7 +124,9 @@ impl Transition<'_> {
             return Held::Stored(self.store_results(fan_out), fan_out.result_bytes);
         }
         let FanOut { total, failed, .. } = *fan_out;
-        self.heap.hold(Value::Json(json!({ "total": total, "succeeded": total - failed, "failed": failed })))
+        self.heap.hold(Value::from(
+            json!({ "total": total, "succeeded": total.saturating_sub(failed), "failed": failed }),
+        ))
     }
 
     fn start_more_items(&mut self, id: ThreadId, each: &ForEach, fan_out: &mut FanOut) {
@@ -157,8 +160,10 @@ impl Transition<'_> {
         let blob = self.heap.blob(chunk)?;
         let Blob::Items(chunk, next) = &*blob else { return None };
         let item = match chunk {
-            Value::Json(Json::Array(items)) => Value::Json(items.get(fan_out.offset)?.clone()),
-            rows => slice(rows, fan_out.offset..fan_out.offset + 1),
+            Value::Json(json) if is_array(json) => {
+                Value::Json(json.root().items().nth(fan_out.offset)?.to_json())
+            }
+            rows => chunks(rows, 1).nth(fan_out.offset)?,
         };
         fan_out.offset += 1;
         if Some(fan_out.offset) >= item_count(chunk) {
@@ -168,25 +173,38 @@ impl Transition<'_> {
     }
 }
 
+fn is_array(json: &Json) -> bool {
+    json.root().json_type() == JsonType::Array
+}
+
 fn item_count(source: &Value) -> Option<usize> {
     match source {
-        Value::Json(Json::Array(items)) => Some(items.len()),
+        Value::Json(json) if is_array(json) => Some(json.root().items().count()),
         other => other.row_count(),
     }
 }
 
-/// Some of the items, in the same form as the whole.
-fn slice(source: &Value, range: Range<usize>) -> Value {
+/// The items, `length` at a time, each time in the same form as the whole.
+fn chunks(source: &Value, length: usize) -> Box<dyn Iterator<Item = Value> + '_> {
     match source {
-        Value::Rows(Rows { columns, rows, .. }) => Value::Rows(Rows {
-            columns: columns.clone(),
-            rows: rows.get(range).unwrap_or_default().to_vec(),
-            changed: false,
-        }),
-        Value::Json(Json::Array(items)) => Value::Json(items.get(range).unwrap_or_default().into()),
+        Value::Rows(Rows { columns, rows, .. }) => Box::new(groups(rows.iter(), length).map(|rows| {
+            Value::Rows(Rows { columns: columns.clone(), rows: rows.into_iter().collect(), changed: false })
+        })),
+        Value::Json(json) if is_array(json) => {
+            Box::new(groups(json.root().items(), length).map(|items| Value::Json(Json::array(items))))
+        }
         Value::Json(json) => {
-            let rows = json_rows(json).and_then(|rows| rows.get(range)).unwrap_or_default();
-            Value::Json(json!({ "rows": rows, "row_count": rows.len() }))
+            let rows = json_rows(json.root()).into_iter().flat_map(|rows| rows.items());
+            Box::new(groups(rows, length).map(|rows| {
+                let count = Json::of(&rows.len());
+                Value::Json(Json::object([("rows", &Json::array(rows)), ("row_count", &count)]))
+            }))
         }
     }
+}
+
+fn groups<T>(mut items: impl Iterator<Item = T>, length: usize) -> impl Iterator<Item = Vec<T>> {
+    std::iter::from_fn(move || {
+        Some(items.by_ref().take(length).collect()).filter(|group: &Vec<T>| !group.is_empty())
+    })
 }

@@ -252,7 +252,8 @@ impl Transition<'_> {
     }
 
     fn recorded_result(&mut self, source: &ForkSource<'_>, record: Option<&Record>) -> Held {
-        let value = record.and_then(Record::result).unwrap_or(&Value::NULL);
+        let null = Value::null();
+        let value = record.and_then(Record::result).unwrap_or(&null);
         match record.and_then(|record| record.key).filter(|key| source.heap.storage.get(*key).is_some()) {
             Some(key) => {
                 self.heap.copy_from(&source.heap, key);

@@ -9,11 +9,11 @@ use std::rc::Rc;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::Value as Json;
 
 use super::protocol::Storage;
 use crate::codec;
-use crate::{Failure, Value};
+use crate::json::JsonRef;
+use crate::{Failure, Json, Value};
 
 /// Where something is in [`Storage`]: an id times four, plus the flags below.
 pub type BlobKey = u64;
@@ -198,7 +198,15 @@ impl<'a> Heap<'a> {
         if let Some(blob) = self.unwritten.get(&key) {
             return Some(Rc::clone(blob));
         }
-        remembered(&self.last_blob, key, || self.read(key).map(Rc::new))
+        remembered(&self.last_blob, key, || {
+            // A blob is made after those that it refers to. Damage that says otherwise could lead round for ever.
+            let blob =
+                self.read(key).filter(|blob: &Blob| blob.references().iter().all(|other| *other < key));
+            if blob.is_none() {
+                self.set_damaged();
+            }
+            blob.map(Rc::new)
+        })
     }
 
     pub fn failure(&self, key: BlobKey) -> Failure {
@@ -220,22 +228,27 @@ impl<'a> Heap<'a> {
             Blob::Value(value) => Some(Rc::clone(value)),
             _ => Some(Rc::new(self.array(key))),
         };
-        remembered(&self.last_value, key, load).unwrap_or_else(|| Rc::new(Value::NULL))
+        remembered(&self.last_value, key, load).unwrap_or_else(|| Rc::new(Value::null()))
     }
 
     fn array(&self, key: BlobKey) -> Value {
-        let mut elements = Vec::new();
+        // Elements are stored in the order in which they were finished.
+        let (mut texts, mut elements) = (String::new(), Vec::new());
         let mut next = Some(key);
         while let Some(blob) = next.and_then(|key| self.blob(key)) {
             let Blob::Array(chunk, more) = &*blob else {
                 self.set_damaged();
                 break;
             };
-            elements.extend(chunk.iter().map(|(number, held)| (*number, self.value(held).to_json())));
+            for (number, held) in chunk {
+                let start = texts.len();
+                texts.push_str(self.value(held).to_json().text());
+                elements.push((*number, start..texts.len()));
+            }
             next = *more;
         }
         elements.sort_by_key(|(number, _)| *number);
-        Value::Json(Json::Array(elements.into_iter().map(|(_, json)| json).collect()))
+        Value::Json(Json::array(elements.into_iter().map(|(_, range)| JsonRef::written(&texts[range]))))
     }
 
     pub fn pin(&mut self, keys: impl IntoIterator<Item = BlobKey>, change: i64) {

@@ -39,6 +39,10 @@ impl template::Scope for Visible<'_> {
         self.analysis.declares(name)
     }
 
+    fn max_result_bytes(&self) -> usize {
+        self.context.max_result_bytes
+    }
+
     fn variable(&self, name: &str) -> Option<&str> {
         match name {
             "sys_instance_id" => Some(&self.context.instance_id),

@@ -3,11 +3,10 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value as Json;
 
 use super::record::Record;
 use crate::codec::{self, is_default};
-use crate::{Failure, HttpCall, Micros, Value};
+use crate::{Failure, HttpCall, Json, Micros, Value};
 
 /// One attempt of one SQL, HTTP or child step. An instance never uses an id twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -83,7 +82,6 @@ impl Event {
         codec::encode(self)
     }
 
-    /// Unlike plain `serde_json`, reads a child's result however deeply its joins nest.
     pub fn decode(bytes: &[u8]) -> Result<Self, Failure> {
         codec::decode(bytes)
     }

@@ -80,6 +80,14 @@ impl Record {
         }
     }
 
+    /// For readers of a whole history, whose results together may not fit in memory.
+    pub fn without_result(mut self) -> Self {
+        if let RecordOutcome::Completed(value) | RecordOutcome::Broke(value) = &mut self.outcome {
+            *value = None;
+        }
+        self
+    }
+
     pub fn failure(&self) -> Option<&Failure> {
         match &self.outcome {
             RecordOutcome::Failed(failure) => Some(failure),

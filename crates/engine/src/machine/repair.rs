@@ -48,6 +48,9 @@ impl Transition<'_> {
         let Some((_, UndoEntry { node: root, path, generation, redo_names: names, .. })) = undone else {
             return self.revive();
         };
+        if self.graph.get(root).is_none() {
+            return self.heap.set_damaged();
+        }
         self.state.phase = InstancePhase::Redoing;
         self.spawn(Thread { root, role: ThreadRole::Redo(generation), path, names, ..Thread::default() });
     }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::heap::BlobKey;
 use super::protocol::TaskId;
 use super::thread::{At, Frame, Task, Thread, ThreadId, ThreadRole};
-use super::undo_log::UndoLog;
+use super::undo_log::{UndoLog, UndoScope};
 use crate::codec::{self, is_default};
 use crate::{Failure, Micros};
 
@@ -178,7 +178,12 @@ impl State {
     pub(super) fn fits(&self, graph: &Graph) -> bool {
         self.threads.values().all(|thread| {
             let mut nodes = thread.frames.iter().map(|frame| frame.node).chain(thread.position());
-            graph.get(thread.root).is_some() && nodes.all(|node| graph.contains(thread.root, node))
+            let undone = thread.undoing.as_ref().and_then(|undoing| match undoing.scope {
+                UndoScope::Part { node, .. } => Some(node),
+                UndoScope::AllOwed | UndoScope::AllFailed => None,
+            });
+            undone.into_iter().chain([thread.root]).all(|node| graph.get(node).is_some())
+                && nodes.all(|node| graph.contains(thread.root, node))
         })
     }
 

@@ -1,7 +1,6 @@
 //! The nodes that have no children: starting them, and hearing of their tasks.
 
 use outlast_graph::{Kind, NodeId, Sleep};
-use serde_json::Value as Json;
 
 use super::kinds::composite;
 use super::protocol::{Command, Report, TaskId, TaskKind};
@@ -9,8 +8,8 @@ use super::thread::{At, FrameData, NodeExit, Task, ThreadId};
 use super::transition::Transition;
 use super::{keys, replies};
 use crate::cron::Schedule;
-use crate::value::json_size;
-use crate::{Failure, HttpBody, HttpCall, Value, sqlstate, template};
+
+use crate::{Failure, HttpBody, HttpCall, Json, Value, sqlstate, template};
 
 impl Transition<'_> {
     pub fn start_step(&mut self, id: ThreadId, node: NodeId) -> Result<(), Failure> {
@@ -28,7 +27,7 @@ impl Transition<'_> {
             }
             Kind::Call { name, input } => {
                 let input = template::json(input.as_deref().unwrap_or("{}"), &self.visible(id))?;
-                self.count_bytes(json_size(&input));
+                self.count_bytes(input.text().len());
                 let task = self.issue(id, node, TaskKind::Child);
                 self.commands.push(Command::StartChild { task, name: name.clone(), input });
             }
@@ -75,7 +74,7 @@ impl Transition<'_> {
             ));
         }
         let value = Value::Json(
-            value.map_or(Ok(Json::Null), |text| template::json_or_text(text, &self.visible(id)))?,
+            value.map_or(Ok(Json::default()), |text| template::json_or_text(text, &self.visible(id)))?,
         );
         self.check_size("The value of df.break()", value.size())?;
         let exit = NodeExit::Break(self.heap.hold(value));

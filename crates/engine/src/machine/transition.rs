@@ -32,6 +32,8 @@ pub struct Transition<'a> {
     /// Whether a wait may have a pending signal. The host holds the instance's lock, and a signal that commits
     /// meanwhile brings a tick of its own, so one search for each event and each new wait is enough.
     pub look_for_signals: bool,
+    /// The size of the signals that this event has taken.
+    pub signal_bytes: usize,
     starts_left: usize,
     ready: VecDeque<ThreadId>,
     /// Threads with a child that has settled.
@@ -61,6 +63,7 @@ impl<'a> Transition<'a> {
             last_known_id: state.last_id,
             starts_left: STARTS_PER_EVENT,
             look_for_signals: true,
+            signal_bytes: 0,
             ready: VecDeque::new(),
             to_review: BTreeSet::new(),
             held_before: state.stored_keys(),
@@ -215,7 +218,7 @@ impl<'a> Transition<'a> {
 
     pub fn record_exit(&mut self, place: NodeRun, exit: &NodeExit, report: Report) {
         let held = Some(exit.held()).filter(|_| !self.analysis.facts(place.node).unrecorded);
-        self.count_bytes(held.map_or(0, Held::size));
+        self.count_bytes(exit.held().size());
         let value = held.map(|held| self.heap.value(held));
         let outcome = match exit {
             NodeExit::Break(_) => RecordOutcome::Broke(value),

@@ -97,9 +97,9 @@ impl Transition<'_> {
             return false;
         }
         let scope = UndoScope::Part { node, path, mark };
-        let (mut from, mut found) = (self.state.log.newest(&self.heap), false);
-        while let Some((key, entry)) = scope.find(self.graph, &self.heap, from) {
-            (from, found) = (entry.previous, true);
+        let mut found = false;
+        for (key, entry) in scope.entries(self.graph, &self.heap, self.state.log.newest(&self.heap)) {
+            found = true;
             UndoEntry { redo: false, ..entry }.save(&self.heap, key);
         }
         found
@@ -126,7 +126,8 @@ impl Transition<'_> {
     }
 
     fn undo_next(&mut self, id: ThreadId, mut undoing: Box<Undoing>, from: Option<BlobKey>) {
-        let Some((key, entry)) = undoing.scope.find(self.graph, &self.heap, from) else {
+        let next = undoing.scope.entries(self.graph, &self.heap, from).next();
+        let Some((key, entry)) = next else {
             // A step whose undo failed may still be in effect, so it mustn't run a second time.
             return match undoing.attempt_failure.filter(|_| undoing.any_failed) {
                 Some(failure) => self.give_up(id, self.heap.failure(failure)),
@@ -142,7 +143,7 @@ impl Transition<'_> {
         let outcome = if entry.unknown { "unknown" } else { "completed" };
         let about = json!({ "outcome": outcome, "cause": undoing.why.cause, "reason": undoing.why.reason });
         let mut names = entry.undo_names;
-        names.insert("undo".to_owned(), self.heap.hold(Value::Json(about)));
+        names.insert("undo".to_owned(), self.heap.hold(Value::from(about)));
         let (role, path) = (ThreadRole::Undo(entry.generation), entry.path);
         undoing.entry = key;
         undoing.thread =
@@ -183,9 +184,11 @@ impl Transition<'_> {
             return;
         }
         let scope = self.thread_scope(undoer);
-        let mut from = self.state.log.newest(&self.heap);
-        while let Some((key, entry)) = scope.find(self.graph, &self.heap, from) {
-            from = entry.previous;
+        let newest = self.state.log.newest(&self.heap);
+        let keys: Vec<BlobKey> = scope.entries(self.graph, &self.heap, newest).map(|(key, _)| key).collect();
+        for key in keys {
+            // Read afresh, since removing its neighbour has changed its links.
+            let Some(entry) = self.heap.read(key) else { return };
             self.state.log.remove(&mut self.heap, key, &entry);
         }
     }

@@ -3,6 +3,8 @@
 //! All branches share the list, so undoing goes in true reverse order. It is linked both ways because one
 //! branch may undo its own steps while the others keep theirs.
 
+use std::collections::HashSet;
+
 use outlast_graph::{Graph, NodeId};
 use serde::{Deserialize, Serialize};
 
@@ -161,28 +163,25 @@ impl UndoLog {
 }
 
 impl UndoScope {
-    /// The newest entry of the scope, going back from `from`.
-    pub fn find(
-        &self,
-        graph: &Graph,
-        heap: &Heap<'_>,
-        mut from: Option<BlobKey>,
-    ) -> Option<(BlobKey, UndoEntry)> {
-        loop {
-            let key = from.filter(|key| !matches!(self, Self::Part { mark, .. } if *key <= key_of(*mark)))?;
-            let entry: UndoEntry = heap.read(key)?;
-            let is_chosen = match (self, &entry.status) {
+    /// The entries of the scope, going back from `from`.
+    pub fn entries<'a>(
+        &'a self,
+        graph: &'a Graph,
+        heap: &'a Heap<'_>,
+        from: Option<BlobKey>,
+    ) -> impl Iterator<Item = (BlobKey, UndoEntry)> + 'a {
+        let is_late_enough =
+            move |key: &BlobKey| !matches!(self, Self::Part { mark, .. } if *key <= key_of(*mark));
+        let earlier = move |entry: &UndoEntry| entry.previous.filter(is_late_enough);
+        walk(heap, from.filter(is_late_enough), earlier).filter(move |(_, entry)| {
+            match (self, &entry.status) {
                 (Self::Part { node, path, .. }, UndoStatus::Owed) => {
                     graph.contains(*node, entry.node) && entry.path.starts_with(path)
                 }
                 (Self::AllOwed, UndoStatus::Owed) | (Self::AllFailed, UndoStatus::Failed(_)) => true,
                 _ => false,
-            };
-            if is_chosen {
-                return Some((key, entry));
             }
-            from = entry.previous;
-        }
+        })
     }
 }
 
@@ -191,11 +190,23 @@ pub fn entries<'a>(
     heap: &'a Heap<'_>,
     first: Option<BlobKey>,
 ) -> impl Iterator<Item = (BlobKey, UndoEntry)> + 'a {
-    let mut next = first;
+    walk(heap, first, |entry| entry.next)
+}
+
+fn walk<'a>(
+    heap: &'a Heap<'_>,
+    mut next: Option<BlobKey>,
+    link: impl Fn(&UndoEntry) -> Option<BlobKey> + 'a,
+) -> impl Iterator<Item = (BlobKey, UndoEntry)> + 'a {
+    let mut seen = HashSet::new();
     std::iter::from_fn(move || {
-        let key = next?;
+        let key = next.take()?;
+        if !seen.insert(key) {
+            heap.set_damaged();
+            return None;
+        }
         let entry: UndoEntry = heap.read(key)?;
-        next = entry.next;
+        next = link(&entry);
         Some((key, entry))
     })
 }

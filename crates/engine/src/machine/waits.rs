@@ -3,35 +3,37 @@
 use std::collections::BTreeSet;
 
 use outlast_graph::{Kind, NodeId, Sleep};
-use serde_json::{Value as Json, json};
+use serde_json::json;
 
 use super::kinds::composite;
 use super::protocol::Report;
 use super::thread::{At, ThreadId, Waiting};
 use super::transition::Transition;
-use crate::{Micros, Value};
+use crate::{Json, Micros, Value};
+
+/// Past this many bytes of signals, an event leaves the others to a tick.
+const SIGNAL_BYTES_PER_EVENT: usize = 32 << 20;
 
 impl<'a> Transition<'a> {
     pub fn start_wait(&mut self, id: ThreadId, node: NodeId, until: Option<Micros>) {
         let wait = Waiting { node, since: self.now, until };
         let is_signal = matches!(self.kind(node), Kind::Signal { .. });
         if !is_signal && until.is_some_and(|until| until <= self.now) {
-            self.end_wait(id, wait, None);
+            self.end_wait(id, wait);
         } else {
             self.thread_mut(id).at = At::Wait(wait);
         }
     }
 
-    fn end_wait(&mut self, id: ThreadId, wait: Waiting, signal: Option<&Json>) {
-        let slept = |micros: i64| json!({ "slept": true, "seconds": seconds(micros.max(0)) });
+    /// Ends a wait whose time is up.
+    fn end_wait(&mut self, id: ThreadId, wait: Waiting) {
+        let slept = |micros: i64| json!({ "slept": true, "seconds": seconds(micros.max(0)) }).into();
         let result = match self.kind(wait.node) {
-            Kind::Signal { name, .. } => {
-                json!({ "signal_name": name, "timed_out": signal.is_none(), "data": signal })
-            }
-            Kind::Sleep(Sleep::Seconds(seconds)) => json!({ "slept": true, "seconds": seconds }),
+            Kind::Signal { name, .. } => signal_result(name, None),
+            Kind::Sleep(Sleep::Seconds(seconds)) => json!({ "slept": true, "seconds": seconds }).into(),
             Kind::Sleep(Sleep::For(micros)) => slept(*micros),
             Kind::Sleep(Sleep::Until(instant)) => slept(instant.saturating_sub(wait.since)),
-            Kind::WaitSchedule { .. } => json!({ "scheduled": true }),
+            Kind::WaitSchedule { .. } => json!({ "scheduled": true }).into(),
             Kind::Sql { .. }
             | Kind::Http(_)
             | Kind::Call { .. }
@@ -48,6 +50,10 @@ impl<'a> Transition<'a> {
             return false;
         }
         let waiters = self.signal_waiters();
+        if self.signal_bytes > SIGNAL_BYTES_PER_EVENT && !waiters.is_empty() {
+            self.state.deferred_at = Some(self.now);
+            return false;
+        }
         let mut asked = BTreeSet::new();
         let taken = waiters
             .iter()
@@ -55,8 +61,10 @@ impl<'a> Transition<'a> {
             .find_map(|(name, ..)| self.heap.storage.take_signal(name).map(|data| (*name, data)));
         self.look_for_signals = taken.is_some();
         let Some((taken, data)) = taken else { return false };
+        self.signal_bytes += data.text().len();
+        let result = Value::Json(signal_result(taken, Some(data)));
         for (_, id, wait) in waiters.into_iter().filter(|(name, ..)| *name == taken) {
-            self.end_wait(id, wait, Some(&data));
+            self.complete_step(self.place(id, wait.node, wait.since), result.clone(), Report::default());
         }
         true
     }
@@ -75,7 +83,8 @@ impl<'a> Transition<'a> {
     /// A tick may come late, when several timers are due. They fire earliest first, each with all that follows
     /// from it, so that a race has the winner that punctual ticks would have given.
     pub fn fire_timers(&mut self) {
-        while !self.heap.is_damaged() {
+        // A pending signal beats its deadline, so timers wait for the signals that were left to a tick.
+        while !self.heap.is_damaged() && self.signal_bytes <= SIGNAL_BYTES_PER_EVENT {
             let mut due: Vec<_> = (self.state.threads.iter())
                 .flat_map(|(id, thread)| thread.deadlines().map(move |(at, timeout)| (at, timeout, *id)))
                 .filter(|(at, ..)| *at <= self.now)
@@ -100,14 +109,23 @@ impl<'a> Transition<'a> {
                 self.thread_mut(id).frames[depth].closing = true;
                 self.interrupt(id, true);
             }
-            (None, At::Wait(wait)) => self.end_wait(id, *wait, None),
+            (None, At::Wait(wait)) => self.end_wait(id, *wait),
             (None, At::Delay(delay)) => self.go(id, At::Enter(delay.node)),
             (None, _) => {}
         }
     }
 }
 
+fn signal_result(name: &str, data: Option<Json>) -> Json {
+    let timed_out = Json::of(&data.is_none());
+    Json::object([
+        ("signal_name", &Json::of(name)),
+        ("timed_out", &timed_out),
+        ("data", &data.unwrap_or_default()),
+    ])
+}
+
 /// A whole number where it can be.
-pub fn seconds(micros: i64) -> Json {
+pub fn seconds(micros: i64) -> serde_json::Value {
     if micros % 1_000_000 == 0 { json!(micros / 1_000_000) } else { json!(micros as f64 / 1e6) }
 }

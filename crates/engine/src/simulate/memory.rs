@@ -1,19 +1,23 @@
 //! Storage that lasts as long as a simulation.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
 
-use serde_json::Value as Json;
-
-use crate::Storage;
+use crate::{Json, Storage};
 
 #[derive(Clone, Default)]
 pub struct Memory {
     pub values: RefCell<BTreeMap<u64, Vec<u8>>>,
     signals: RefCell<BTreeMap<String, VecDeque<Json>>>,
+    bytes: Cell<usize>,
 }
 
 impl Memory {
+    /// The size of the values.
+    pub fn bytes(&self) -> usize {
+        self.bytes.get()
+    }
+
     pub fn add_signal(&self, name: &str, data: Json) {
         self.signals.borrow_mut().entry(name.to_owned()).or_default().push_back(data);
     }
@@ -25,11 +29,14 @@ impl Storage for Memory {
     }
 
     fn put(&self, key: u64, bytes: &[u8]) {
+        self.remove(key);
+        self.bytes.set(self.bytes() + bytes.len());
         self.values.borrow_mut().insert(key, bytes.to_vec());
     }
 
     fn remove(&self, key: u64) {
-        self.values.borrow_mut().remove(&key);
+        let removed = self.values.borrow_mut().remove(&key).unwrap_or_default();
+        self.bytes.set(self.bytes().saturating_sub(removed.len()));
     }
 
     fn take_signal(&self, name: &str) -> Option<Json> {

@@ -9,18 +9,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use outlast_graph::Graph;
-use serde_json::Value as Json;
 
 use self::memory::Memory;
 use self::script::{Mocks, ScriptedSignal};
 use crate::{
-    Command, Context, Ending, Event, Failure, Machine, Micros, Record, Report, State, StatementError, TaskId,
-    Value, sqlstate,
+    Command, Context, Ending, Event, Failure, Json, Machine, Micros, Record, Report, State, StatementError,
+    TaskId, Value, sqlstate,
 };
 
 /// Past these, a workflow is taken to be endless or too big to test in one statement.
 const MAX_EVENTS: usize = 100_000;
 const MAX_HISTORY_BYTES: usize = 128 << 20;
+const MAX_HELD_BYTES: usize = 256 << 20;
 const MAX_CHILDREN: usize = 10_000;
 /// About what a record takes in memory beyond its result and texts.
 const RECORD_BYTES: usize = 512;
@@ -54,16 +54,17 @@ pub fn run(
 ) -> Result<Simulation, Failure> {
     let mut world = World {
         host,
-        mocks: Mocks::parse(mocks)?,
+        mocks: Mocks::parse(mocks.root())?,
         definitions: BTreeMap::new(),
         instances: Vec::new(),
         runnable: BTreeSet::new(),
         timeline: BTreeMap::new(),
         planned: 0,
         history_bytes: 0,
+        held_bytes: 0,
         outcome: Simulation { records: Vec::new(), ending: None, ended_at: start },
     };
-    for signal in script::signals(signals)? {
+    for signal in script::signals(signals.root())? {
         world.add_to_timeline(start.saturating_add(signal.after), TESTED, Happening::Signal(signal));
     }
     world.start(Rc::new(graph.clone()), context.clone(), None);
@@ -116,11 +117,17 @@ struct World<'a> {
     timeline: BTreeMap<Moment, (usize, Happening)>,
     planned: u64,
     history_bytes: usize,
+    /// Of the running instances' inputs and stored values.
+    held_bytes: usize,
     /// Its `ended_at` is the clock.
     outcome: Simulation,
 }
 
 impl Simulated {
+    fn held_bytes(&self) -> usize {
+        self.storage.bytes() + self.context.input.as_ref().map_or(0, |input| input.text().len())
+    }
+
     fn machine(&self) -> Machine<'_> {
         Machine { graph: &self.graph, context: &self.context, storage: &self.storage }
     }
@@ -143,7 +150,9 @@ impl World<'_> {
 
     fn start(&mut self, graph: Rc<Graph>, context: Context, parent: Option<(usize, TaskId)>) -> usize {
         let (storage, state, children) = Default::default();
-        self.instances.push(Simulated { graph, context, storage, state, parent, children, wake: None });
+        let instance = Simulated { graph, context, storage, state, parent, children, wake: None };
+        self.held_bytes += instance.held_bytes();
+        self.instances.push(instance);
         self.send(0, self.instances.len() - 1, Event::Start);
         self.instances.len() - 1
     }
@@ -191,7 +200,16 @@ impl World<'_> {
         let now = self.now();
         let instance = &mut self.instances[index];
         let mut state = std::mem::take(&mut instance.state);
+        self.held_bytes -= instance.held_bytes();
         let commands = instance.machine().apply(&mut state, event, now)?;
+        self.held_bytes += instance.held_bytes();
+        if self.held_bytes > MAX_HELD_BYTES {
+            let message = format!(
+                "df.test stopped: the workflow holds more than {} MB of values",
+                MAX_HELD_BYTES >> 20
+            );
+            return Err(Failure::new(sqlstate::PROGRAM_LIMIT_EXCEEDED, message));
+        }
         instance.wake.take().and_then(|moment| self.timeline.remove(&moment));
         if !state.sql_tasks().is_empty() {
             self.runnable.insert(index);
@@ -267,6 +285,7 @@ impl World<'_> {
 
     fn end(&mut self, index: usize, ending: Ending) {
         let instance = &mut self.instances[index];
+        self.held_bytes -= instance.held_bytes();
         (instance.storage, instance.context.input) = (Memory::default(), None);
         let Some((parent, task)) = instance.parent else { return self.outcome.ending = Some(ending) };
         let outcome = match ending {

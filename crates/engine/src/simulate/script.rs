@@ -1,10 +1,12 @@
 //! The `mocks` and `signals` arguments of `df.test`.
 
-use serde_json::{Map, Value as Json};
-
-use crate::{Failure, HttpCall, Micros, Report, Value, http_value, sqlstate};
+use crate::json::{JsonRef, JsonType};
+use crate::{Failure, HttpCall, Json, Micros, Report, Value, http_value, sqlstate};
 
 const REPLY_KEYS: [&str; 6] = ["status", "body", "headers", "delay", "error", "sent"];
+
+/// How many replies and their headers, or signals, a test may have.
+const MAX_ENTRIES: usize = 100_000;
 
 pub struct Mocks(Vec<Mock>);
 
@@ -17,9 +19,7 @@ struct Mock {
 }
 
 struct MockReply {
-    status: u16,
-    headers: Vec<(String, String)>,
-    body: String,
+    result: Value,
     delay: Micros,
     error: Option<String>,
     sent: bool,
@@ -40,11 +40,16 @@ pub struct ScriptedSignal {
 }
 
 impl Mocks {
-    pub fn parse(json: &Json) -> Result<Self, Failure> {
-        let mocks = match json {
-            Json::Null => Ok(Vec::new()),
-            Json::Array(mocks) => mocks.iter().map(listed_mock).collect(),
-            Json::Object(mocks) => keyed_mocks(mocks),
+    pub fn parse(json: JsonRef<'_>) -> Result<Self, Failure> {
+        let replies = || {
+            let listed = json.items().map(|mock| mock.get("replies").unwrap_or(mock));
+            listed.chain(json.members().map(|(_, replies)| replies)).flat_map(one_or_many)
+        };
+        let headers = replies().filter_map(|reply| reply.get("headers")).flat_map(JsonRef::members);
+        check_count("replies and headers", replies().map(drop).chain(headers.map(drop)))?;
+        let mocks = match json.json_type() {
+            JsonType::Null | JsonType::Array => json.items().map(listed_mock).collect(),
+            JsonType::Object => keyed_mocks(json),
             _ => Err("They must be a JSON array or object.".to_owned()),
         };
         let example = r#"[{"method": "POST", "url": "https://example.com/*", "status": 200, "body": {}}]"#;
@@ -74,10 +79,7 @@ impl Mocks {
             Some(error) => {
                 Err(Failure::new(sqlstate::CONNECTION_FAILURE, format!("HTTP connection failed: {error}")))
             }
-            None => {
-                let millis = reply.delay.unsigned_abs() / 1000;
-                Ok(http_value(reply.status, &reply.headers, reply.body.as_bytes(), millis))
-            }
+            None => Ok(reply.result.clone()),
         };
         let statement = Some(format!("{} {}", call.method, call.url));
         let report = Report { statement, not_sent: !reply.sent, ..Report::default() };
@@ -85,86 +87,93 @@ impl Mocks {
     }
 }
 
-fn listed_mock(json: &Json) -> Result<Mock, String> {
-    let mut fields = json.as_object().ok_or("Each mock must be an object.")?.clone();
-    let method = text(&fields, "method")?.map(str::to_owned);
-    let url = text(&fields, "url")?.unwrap_or("*").to_owned();
-    fields.retain(|key, _| key != "method" && key != "url");
-    match fields.remove("replies") {
-        Some(_) if !fields.is_empty() => {
-            Err("A mock has either \"replies\" or the fields of one reply.".into())
-        }
-        replies => mock(method, url, &replies.unwrap_or(Json::Object(fields))),
-    }
+fn check_count<T>(what: &str, mut entries: impl Iterator<Item = T>) -> Result<(), Failure> {
+    let message = format!("df.test takes at most {MAX_ENTRIES} {what}");
+    entries.nth(MAX_ENTRIES).map_or(Ok(()), |_| Err(Failure::new(sqlstate::PROGRAM_LIMIT_EXCEEDED, message)))
 }
 
-fn keyed_mocks(mocks: &Map<String, Json>) -> Result<Vec<Mock>, String> {
-    let keyed = |(key, replies): (&String, &Json)| match key.split_once(' ') {
-        Some((method, url)) => mock(Some(method.to_owned()), url.trim().to_owned(), replies),
-        None => mock(None, key.clone(), replies),
+fn one_or_many(json: JsonRef<'_>) -> impl Iterator<Item = JsonRef<'_>> {
+    json.items().chain(Some(json).filter(|json| json.json_type() != JsonType::Array))
+}
+
+fn listed_mock(json: JsonRef<'_>) -> Result<Mock, String> {
+    if json.json_type() != JsonType::Object {
+        return Err("Each mock must be an object.".into());
+    }
+    let (method, url) = (text(json, "method")?, text(json, "url")?.unwrap_or("*".into()));
+    let replies = match json.get("replies") {
+        Some(_) if json.members().any(|(key, _)| !["method", "url", "replies"].contains(&&*key)) => {
+            return Err("A mock has either \"replies\" or the fields of one reply.".into());
+        }
+        Some(given) => replies(given)?,
+        None => vec![reply(json, &["method", "url"])?],
     };
-    let mut mocks = mocks.iter().map(keyed).collect::<Result<Vec<_>, _>>()?;
+    Ok(Mock { method, url, replies, used: 0 })
+}
+
+fn keyed_mocks(mocks: JsonRef<'_>) -> Result<Vec<Mock>, String> {
+    let keyed = mocks.members().map(|(key, given)| {
+        let (method, url) =
+            key.split_once(' ').map_or((None, &*key), |(method, url)| (Some(method), url.trim()));
+        Ok(Mock { method: method.map(str::to_owned), url: url.to_owned(), replies: replies(given)?, used: 0 })
+    });
+    let mut mocks = keyed.collect::<Result<Vec<_>, String>>()?;
     // jsonb doesn't keep the order of keys, so the most exact pattern goes first.
     mocks.sort_by_key(|mock| std::cmp::Reverse((mock.url.replace('*', "").len(), mock.method.is_some())));
     Ok(mocks)
 }
 
-fn mock(method: Option<String>, url: String, replies: &Json) -> Result<Mock, String> {
-    let replies = replies.as_array().map_or(std::slice::from_ref(replies), Vec::as_slice);
-    if replies.is_empty() {
-        return Err("A mock needs at least one reply.".to_owned());
-    }
-    Ok(Mock { method, url, replies: replies.iter().map(reply).collect::<Result<_, _>>()?, used: 0 })
+fn replies(json: JsonRef<'_>) -> Result<Vec<MockReply>, String> {
+    let replies: Vec<_> = one_or_many(json).map(|json| reply(json, &[])).collect::<Result<_, _>>()?;
+    if replies.is_empty() { Err("A mock needs at least one reply.".to_owned()) } else { Ok(replies) }
 }
 
-fn reply(json: &Json) -> Result<MockReply, String> {
-    let fields = known_fields(json, "reply", &REPLY_KEYS)?;
-    let status = fields.get("status").map_or(Some(200), Json::as_u64).filter(|s| (100..600).contains(s));
-    let plain = |json: &Json| json.as_str().map_or_else(|| json.to_string(), str::to_owned);
-    let mut headers = Vec::new();
-    if json["body"].is_object() || json["body"].is_array() {
+/// The object may also have `other_keys`.
+fn reply(json: JsonRef<'_>, other_keys: &[&str]) -> Result<MockReply, String> {
+    check_keys(json, "reply", &REPLY_KEYS, other_keys)?;
+    let status = json.get("status").map_or(Some(200), |status| status.text().parse().ok());
+    let status = status
+        .filter(|status| (100..600).contains(status))
+        .ok_or("\"status\" must be a number from 100 to 599.")?;
+    let (body, mut headers) = (json.get("body"), Vec::new());
+    if matches!(body.map(JsonRef::json_type), Some(JsonType::Object | JsonType::Array)) {
         headers.push(("content-type".to_owned(), "application/json".to_owned()));
     }
-    if let Some(given) = fields.get("headers") {
-        let given = given.as_object().ok_or("\"headers\" must be an object.")?;
-        headers.extend(given.iter().map(|(name, value)| (name.clone(), plain(value))));
+    if let Some(given) = json.get("headers") {
+        if given.json_type() != JsonType::Object {
+            return Err("\"headers\" must be an object.".into());
+        }
+        headers.extend(given.members().map(|(name, value)| (name.into(), value.to_plain().into())));
     }
+    let (body, delay) = (body.map(JsonRef::to_plain).unwrap_or_default(), duration(json, "delay")?);
+    let sent = json.get("sent").map_or(Ok(true), |sent| sent.text().parse());
     Ok(MockReply {
-        status: status.ok_or("\"status\" must be a number from 100 to 599.")? as u16,
-        headers,
-        body: fields.get("body").map(plain).unwrap_or_default(),
-        delay: duration(fields, "delay")?,
-        error: text(fields, "error")?.map(str::to_owned),
-        sent: fields
-            .get("sent")
-            .map_or(Some(true), Json::as_bool)
-            .ok_or("\"sent\" must be true or false.")?,
+        result: http_value(status, &headers, body.as_bytes(), delay.unsigned_abs() / 1000),
+        delay,
+        error: text(json, "error")?,
+        sent: sent.map_err(|_| "\"sent\" must be true or false.")?,
     })
 }
 
-pub fn signals(json: &Json) -> Result<Vec<ScriptedSignal>, Failure> {
-    let signals = match json {
-        Json::Null => Ok(Vec::new()),
-        Json::Array(signals) => signals.iter().map(signal).collect(),
-        Json::Object(by_name) => {
-            let at_once = |(name, data): (&String, &Json)| ScriptedSignal {
-                name: name.clone(),
-                data: data.clone(),
-                after: 0,
-            };
-            Ok(by_name.iter().map(at_once).collect())
-        }
+pub fn signals(json: JsonRef<'_>) -> Result<Vec<ScriptedSignal>, Failure> {
+    check_count("signals", json.items().chain(json.members().map(|(_, data)| data)))?;
+    let signals = match json.json_type() {
+        JsonType::Null | JsonType::Array => json.items().map(signal).collect(),
+        JsonType::Object => Ok(json
+            .members()
+            .map(|(name, data)| ScriptedSignal { name: name.into(), data: data.to_json(), after: 0 })
+            .collect()),
         _ => Err("They must be a JSON array or object.".to_owned()),
     };
     signals.map_err(|why| invalid("signals", why, r#"[{"name": "approved", "data": {}, "at": "2 days"}]"#))
 }
 
-fn signal(json: &Json) -> Result<ScriptedSignal, String> {
-    let fields = known_fields(json, "signal", &["name", "data", "at"])?;
+fn signal(json: JsonRef<'_>) -> Result<ScriptedSignal, String> {
+    check_keys(json, "signal", &["name", "data", "at"], &[])?;
     Ok(ScriptedSignal {
-        name: text(fields, "name")?.ok_or("Each signal needs a \"name\".")?.to_owned(),
-        data: fields.get("data").cloned().unwrap_or_else(|| Json::Object(Map::new())),
-        after: duration(fields, "at")?,
+        name: text(json, "name")?.ok_or("Each signal needs a \"name\".")?,
+        data: json.get("data").map_or_else(|| Json::object([]), JsonRef::to_json),
+        after: duration(json, "at")?,
     })
 }
 
@@ -174,28 +183,31 @@ fn invalid(what: &str, why: String, example: &str) -> Failure {
         .with_hint(format!("For example: {example}"))
 }
 
-fn known_fields<'a>(json: &'a Json, what: &str, keys: &[&str]) -> Result<&'a Map<String, Json>, String> {
-    let fields = json.as_object().ok_or_else(|| format!("Each {what} must be an object."))?;
-    match fields.keys().find(|key| !keys.contains(&key.as_str())) {
-        Some(key) => Err(format!("A {what} has no field \"{key}\"; its fields are {}.", keys.join(", "))),
-        None => Ok(fields),
+fn check_keys(json: JsonRef<'_>, what: &str, keys: &[&str], other_keys: &[&str]) -> Result<(), String> {
+    if json.json_type() != JsonType::Object {
+        return Err(format!("Each {what} must be an object."));
+    }
+    match json.members().find(|(key, _)| !keys.contains(&&**key) && !other_keys.contains(&&**key)) {
+        Some((key, _)) => {
+            Err(format!("A {what} has no field \"{key}\"; its fields are {}.", keys.join(", ")))
+        }
+        None => Ok(()),
     }
 }
 
-fn text<'a>(fields: &'a Map<String, Json>, key: &str) -> Result<Option<&'a str>, String> {
-    fields
-        .get(key)
-        .map(|json| json.as_str().ok_or_else(|| format!("\"{key}\" must be a string.")))
-        .transpose()
+fn text(object: JsonRef<'_>, key: &str) -> Result<Option<String>, String> {
+    let text = |json: JsonRef<'_>| {
+        json.as_str().map(String::from).ok_or_else(|| format!("\"{key}\" must be a string."))
+    };
+    object.get(key).map(text).transpose()
 }
 
 /// A number of seconds, or text such as `1 day 12 hours`.
-fn duration(fields: &Map<String, Json>, key: &str) -> Result<Micros, String> {
-    let seconds = match fields.get(key) {
-        None => Some(0.0),
-        Some(Json::String(text)) => spelled_seconds(text),
-        Some(other) => other.as_f64(),
-    };
+fn duration(object: JsonRef<'_>, key: &str) -> Result<Micros, String> {
+    let seconds = object.get(key).map_or(Some(0.0), |json| match json.as_str() {
+        Some(text) => spelled_seconds(&text),
+        None => json.text().parse().ok().filter(|seconds: &f64| seconds.is_finite()),
+    });
     let micros = seconds.filter(|seconds| *seconds >= 0.0).map(|seconds| (seconds * 1e6).round() as Micros);
     micros
         .ok_or_else(|| format!("\"{key}\" must be a number of seconds, or text such as \"2 days 3 hours\"."))

@@ -1,5 +1,5 @@
 use outlast_graph::{Graph, build};
-use serde_json::{Value as Json, json};
+use serde_json::{Value as Tree, json};
 
 use super::{Host, Simulation};
 use crate::{Context, Ending, Failure, Value};
@@ -14,7 +14,7 @@ struct Database(Vec<String>);
 impl Host for Database {
     fn sql(&mut self, statement: &str) -> Result<Value, Failure> {
         self.0.push(statement.to_owned());
-        Ok(Value::Json(statement.into()))
+        Ok(Value::from(json!(statement)))
     }
 
     fn definition(&mut self, name: &str) -> Result<Graph, Failure> {
@@ -31,11 +31,12 @@ impl Host for Database {
     }
 }
 
-fn simulate(graph: &str, mocks: Json, signals: Json) -> Result<(Simulation, Vec<String>), Failure> {
+fn simulate(graph: &str, mocks: Tree, signals: Tree) -> Result<(Simulation, Vec<String>), Failure> {
     let (instance_id, label, variables, input, seed) = Default::default();
     let context = Context { instance_id, label, variables, input, seed, max_result_bytes: 1 << 20 };
     let mut database = Database::default();
-    let simulation = super::run(&Graph::parse(graph)?, &context, &mocks, &signals, 0, &mut database)?;
+    let simulation =
+        super::run(&Graph::parse(graph)?, &context, &mocks.into(), &signals.into(), 0, &mut database)?;
     Ok((simulation, database.0))
 }
 
@@ -68,20 +69,20 @@ fn a_three_day_workflow_runs_on_scripted_replies_and_signals() -> Result<(), Fai
 #[test]
 fn children_run_inline_and_are_cancelled_with_their_undos() -> Result<(), Failure> {
     let child = build::call("saga", Some(r#"{"n": 1}"#))?;
-    let (whole, _) = simulate(&child, Json::Null, Json::Null)?;
-    assert_eq!(whole.ending, Some(Ending::Completed(Value::Json(json!({ "slept": true, "seconds": 60 })))));
-    let (cut, statements) = simulate(&build::timeout(&child, SECOND)?, Json::Null, Json::Null)?;
+    let (whole, _) = simulate(&child, Tree::Null, Tree::Null)?;
+    assert_eq!(whole.ending, Some(Ending::Completed(Value::from(json!({ "slept": true, "seconds": 60 })))));
+    let (cut, statements) = simulate(&build::timeout(&child, SECOND)?, Tree::Null, Tree::Null)?;
     assert_eq!((cut.ended_at, statements), (SECOND, vec!["do 1".to_owned(), "undo".to_owned()]));
-    let (unknown, _) = simulate(&build::call("unknown", None)?, Json::Null, Json::Null)?;
+    let (unknown, _) = simulate(&build::call("unknown", None)?, Tree::Null, Tree::Null)?;
     assert!(matches!(unknown.ending, Some(Ending::Failed(failure)) if failure.sqlstate == "42704"));
     Ok(())
 }
 
 #[test]
 fn waiting_for_ever_gives_no_ending_and_running_for_ever_an_error() -> Result<(), Failure> {
-    assert_eq!(simulate(&build::wait_for_signal("x", None)?, Json::Null, Json::Null)?.0.ending, None);
+    assert_eq!(simulate(&build::wait_for_signal("x", None)?, Tree::Null, Tree::Null)?.0.ending, None);
     for endless in [build::repeat(&build::sleep(0)?, None, false)?, build::call("endless", None)?] {
-        assert_eq!(simulate(&endless, Json::Null, Json::Null).unwrap_err().sqlstate, "54000");
+        assert_eq!(simulate(&endless, Tree::Null, Tree::Null).unwrap_err().sqlstate, "54000");
     }
     Ok(())
 }
@@ -89,7 +90,7 @@ fn waiting_for_ever_gives_no_ending_and_running_for_ever_an_error() -> Result<()
 #[test]
 fn an_unmocked_request_is_an_error_that_no_handler_hides() -> Result<(), Failure> {
     let mocks = json!([{ "url": "https://pay.example/v1" }]);
-    let error = simulate(&build::catch(&pay(), "handler")?, mocks, Json::Null).unwrap_err();
+    let error = simulate(&build::catch(&pay(), "handler")?, mocks, Tree::Null).unwrap_err();
     assert_eq!(error.message, "no mock matches POST https://pay.example/v1/charges");
     Ok(())
 }
@@ -98,9 +99,9 @@ fn an_unmocked_request_is_an_error_that_no_handler_hides() -> Result<(), Failure
 fn malformed_scripts_are_refused() {
     let mocks = [json!(1), json!([1]), json!([{ "staus": 1 }]), json!([{ "status": 7 }]), json!({ "*": [] })];
     for mocks in mocks.into_iter().chain([json!([{ "delay": "soon" }]), json!([{ "delay": -1 }])]) {
-        assert_eq!(simulate("a", mocks, Json::Null).unwrap_err().message, "invalid mocks for df.test");
+        assert_eq!(simulate("a", mocks, Tree::Null).unwrap_err().message, "invalid mocks for df.test");
     }
     for signals in [json!("x"), json!([{}]), json!([{ "name": "x", "at": "1 eon" }])] {
-        assert_eq!(simulate("a", Json::Null, signals).unwrap_err().message, "invalid signals for df.test");
+        assert_eq!(simulate("a", Tree::Null, signals).unwrap_err().message, "invalid signals for df.test");
     }
 }

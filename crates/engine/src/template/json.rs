@@ -1,11 +1,11 @@
 //! JSON templates: a reference is a value outside a string, and escaped content inside one.
 
 use serde::de::IgnoredAny;
-use serde_json::{Number, Value as Json};
+use serde_json::Number;
 
 use super::resolve::{Hit, Resolved, Resolver};
 use super::text::{content, substitute};
-use crate::{ColumnKind, Failure};
+use crate::{ColumnKind, Failure, Json};
 
 pub fn render(template: &str, resolver: &Resolver) -> Result<String, Failure> {
     let mut strings = StringTracker::default();
@@ -18,7 +18,7 @@ pub fn render(template: &str, resolver: &Resolver) -> Result<String, Failure> {
         }
         let Some(hit) = resolver.hit(rest)? else { return Ok(None) };
         match strings.string_start {
-            None => out.push_str(&value(&hit, hit.length == whole)),
+            None => push_value(out, &hit, hit.length == whole),
             Some(start)
                 if start + 1 == at
                     && matches!(hit.value, Resolved::Null)
@@ -29,8 +29,8 @@ pub fn render(template: &str, resolver: &Resolver) -> Result<String, Failure> {
                 return Ok(Some(hit.length + 1));
             }
             Some(_) => {
-                let quoted = Json::from(content(&hit.value)).to_string();
-                out.push_str(&quoted[1..quoted.len() - 1]);
+                let quoted = Json::of(&content(&hit.value));
+                out.push_str(&quoted.text()[1..quoted.text().len() - 1]);
             }
         }
         Ok(Some(hit.length))
@@ -50,12 +50,12 @@ pub fn starts_as_json(template: &str) -> bool {
 }
 
 /// One JSON value, whatever the value holds.
-fn value(hit: &Hit, is_whole_template: bool) -> String {
+fn push_value(out: &mut String, hit: &Hit, is_whole_template: bool) {
     match &hit.value {
         Resolved::Cell(text, column)
             if column.kind == ColumnKind::Numeric && text.parse::<Number>().is_ok() =>
         {
-            return text.clone();
+            return out.push_str(text);
         }
         Resolved::Null | Resolved::Table(_) => {}
         value => {
@@ -64,11 +64,11 @@ fn value(hit: &Hit, is_whole_template: bool) -> String {
             let may_be_json =
                 hit.is_variable || is_whole_template && text.trim_start().starts_with(['{', '[']);
             if may_be_json && serde_json::from_str::<IgnoredAny>(&text).is_ok() {
-                return text.into_owned();
+                return out.push_str(&text);
             }
         }
     }
-    hit.value.to_json().to_string()
+    out.push_str(hit.value.to_json().text());
 }
 
 /// Tracks strings through the template. References hold no quote or backslash, so it reads them too.

@@ -5,6 +5,7 @@
 
 mod http;
 mod json;
+mod path;
 mod reference;
 mod resolve;
 mod sql;
@@ -14,15 +15,15 @@ mod url;
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use outlast_graph::{Graph, HttpPayload, Kind};
-use serde_json::Value as Json;
+use outlast_graph::{Graph, Kind};
 
 pub use self::http::http;
 pub(crate) use self::reference::{Mention, Reference};
 use self::resolve::Resolver;
 pub(crate) use self::sql::{mentions as sql_mentions, placeholder as placeholder_sql};
-use crate::value::parse_json;
-use crate::{Failure, Value, sqlstate};
+
+use crate::json::ParseError;
+use crate::{Failure, Json, Value, sqlstate};
 
 /// How long a statement, URL, header or body may be after substitution, in bytes.
 pub const MAX_RENDERED_BYTES: usize = 64 << 20;
@@ -40,6 +41,11 @@ pub trait Scope {
     fn declares(&self, _name: &str) -> bool {
         true
     }
+
+    /// The limit on one result, which says how much a template may refer to.
+    fn max_result_bytes(&self) -> usize {
+        0
+    }
 }
 
 /// A SQL step's statements, for a session with the given `standard_conforming_strings`.
@@ -49,12 +55,17 @@ pub fn sql(text: &str, scope: &dyn Scope, standard_conforming_strings: bool) -> 
 
 /// A JSON template, such as the input of `df.call`.
 pub fn json(text: &str, scope: &dyn Scope) -> Result<Json, Failure> {
-    crate::json::parse(&json::render(text, &Resolver::new(scope))?).map_err(|error| {
+    Json::parse(&json::render(text, &Resolver::new(scope))?).map_err(|error| {
         Failure::new(
             sqlstate::INVALID_TEXT_REPRESENTATION,
             "the template is not valid JSON after substitution",
         )
-        .with_detail(format!("The fault is at line {}, column {}.", error.line(), error.column()))
+        .with_detail(match error {
+            ParseError::Syntax(error) => {
+                format!("The fault is at line {}, column {}.", error.line(), error.column())
+            }
+            other => format!("The fault is that {other}."),
+        })
         .with_hint("Check that every $name in it is bound before this step.")
     })
 }
@@ -67,10 +78,8 @@ pub fn text(text: &str, scope: &dyn Scope) -> Result<String, Failure> {
 
 /// The value of `df.break`: JSON if the template is, else a string.
 pub fn json_or_text(template: &str, scope: &dyn Scope) -> Result<Json, Failure> {
-    match parse_json(&json::render(template, &Resolver::new(scope))?) {
-        Some(json) => Ok(json),
-        None => text(template, scope).map(Json::String),
-    }
+    Json::parse(&json::render(template, &Resolver::new(scope))?)
+        .or_else(|_| text(template, scope).map(|text| Json::of(&text)))
 }
 
 /// The value at a path such as `a.b.0`. Text that holds a JSON array or object gives that JSON.
@@ -82,7 +91,7 @@ pub fn lookup(path: &str, scope: &dyn Scope) -> Result<Rc<Value>, Failure> {
         return scope.result(reference.name).ok_or_else(not_found);
     }
     let json = Resolver::new(scope).result(&reference)?.ok_or_else(not_found)?.to_json();
-    let embedded = json.as_str().and_then(resolve::parse_container);
+    let embedded = json.root().as_str().and_then(|text| Json::parse_container(&text));
     Ok(Rc::new(Value::Json(embedded.unwrap_or(json))))
 }
 
@@ -97,51 +106,10 @@ pub(crate) fn references(text: &str) -> impl Iterator<Item = Reference<'_>> {
 
 /// Every variable that the graph may use, so that no others need be copied into an instance.
 pub fn variables(graph: &Graph) -> BTreeSet<String> {
-    let texts = graph.kinds().flat_map(templates);
+    let texts = graph.kinds().flat_map(Kind::templates);
     let names = texts
         .flat_map(|text| text.match_indices('{').filter_map(|(at, _)| reference::variable_at(&text[at..])));
     names.map(str::to_owned).collect()
-}
-
-/// The texts of a node that are subject to substitution. Only the variables and results that these name are kept
-/// for it, so the match has no wildcard.
-pub fn templates(kind: &Kind) -> Vec<&str> {
-    match kind {
-        Kind::Sql { query: text }
-        | Kind::Fail { message: text }
-        | Kind::Break { value: Some(text) }
-        | Kind::Call { input: Some(text), .. } => vec![text],
-        Kind::Http(http) => {
-            let mut texts = vec![&http.url];
-            texts.extend(http.headers.iter().map(|(_, value)| value));
-            match &http.payload {
-                HttpPayload::None => {}
-                HttpPayload::Body(body) => texts.push(body),
-                HttpPayload::Multipart(parts) => texts.extend(
-                    parts
-                        .iter()
-                        .flat_map(|part| [&part.name, &part.data_b64].into_iter().chain(&part.filename)),
-                ),
-            }
-            texts.into_iter().map(String::as_str).collect()
-        }
-        Kind::Break { value: None }
-        | Kind::Call { input: None, .. }
-        | Kind::Sleep(_)
-        | Kind::WaitSchedule { .. }
-        | Kind::Signal { .. }
-        | Kind::Then { .. }
-        | Kind::Join { .. }
-        | Kind::Race { .. }
-        | Kind::If { .. }
-        | Kind::Loop { .. }
-        | Kind::Retry { .. }
-        | Kind::Expect { .. }
-        | Kind::Timeout { .. }
-        | Kind::Catch { .. }
-        | Kind::WithUndo { .. }
-        | Kind::ForEach(_) => Vec::new(),
-    }
 }
 
 fn check_size(bytes: usize) -> Result<(), Failure> {

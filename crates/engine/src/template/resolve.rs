@@ -5,12 +5,16 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use serde_json::Value as Json;
-
 use super::Scope;
+use super::path::{Budget, Miss, Visited};
 use super::reference::{Reference, variable_at};
-use crate::value::{first_cell, json_rows, parse_json};
+use crate::json::{Json, JsonRef};
+use crate::value::json_rows;
 use crate::{Column, ColumnKind, Failure, Rows, Value, sqlstate};
+
+/// What one template may keep in memory, in results of the largest size, and at least.
+const BUDGET_RESULTS: usize = 16;
+const MIN_BUDGET_BYTES: usize = 256 << 20;
 
 /// A value on its way into a template.
 pub enum Resolved {
@@ -28,20 +32,19 @@ impl Resolved {
         match self {
             Self::Null => "NULL".into(),
             Self::Cell(text, column) => column.kind.to_text(text),
-            Self::Json(Json::String(text)) => text.into(),
-            Self::Json(json) => json.to_string().into(),
+            Self::Json(json) => json.root().to_plain(),
             Self::Table(_) => self.to_json().to_string().into(),
         }
     }
 
     pub fn to_json(&self) -> Json {
         match self {
-            Self::Null => Json::Null,
+            Self::Null => Json::default(),
             Self::Cell(text, column) => column.kind.to_json(Some(text)),
             Self::Json(json) => json.clone(),
             Self::Table(value) => match &**value {
                 Value::Rows(rows) => rows.objects(),
-                Value::Json(json) => json_rows(json).unwrap_or_default().into(),
+                Value::Json(json) => json_rows(json.root()).map(JsonRef::to_json).unwrap_or_default(),
             },
         }
     }
@@ -55,24 +58,26 @@ pub struct Hit {
     pub is_variable: bool,
 }
 
-enum Miss {
-    NoRows,
-    Null,
-    /// At this segment of the path.
-    NoField(usize),
+/// A result that the template has referred to.
+struct Loaded {
+    value: Rc<Value>,
+    /// Of a SQL result: each key's column, and the first row.
+    columns: HashMap<String, usize>,
+    first_row: Option<Vec<Option<String>>>,
+    /// The JSON that paths have entered: a cell of the first row, or under `None` the value itself or its rows.
+    entered: RefCell<HashMap<Option<usize>, Option<Rc<Visited>>>>,
 }
 
 /// Resolves the references of one template, loading and parsing nothing twice.
 pub struct Resolver<'a> {
     scope: &'a dyn Scope,
-    results: RefCell<HashMap<String, Option<Rc<Value>>>>,
-    /// JSON that was held as text, by its path.
-    embedded: RefCell<HashMap<String, Option<Rc<Json>>>>,
+    results: RefCell<HashMap<String, Rc<Loaded>>>,
+    budget: Budget,
 }
 
 impl<'a> Resolver<'a> {
     pub fn new(scope: &'a dyn Scope) -> Self {
-        Self { scope, results: RefCell::default(), embedded: RefCell::default() }
+        Self { scope, results: RefCell::default(), budget: Budget::new(budget_bytes(scope)) }
     }
 
     /// What the text begins with, if that is a reference to something known.
@@ -90,7 +95,7 @@ impl<'a> Resolver<'a> {
 
     fn variable_hit(&self, text: &str) -> Option<Hit> {
         let name = variable_at(text)?;
-        let value = Resolved::Json(self.variable(name)?.into());
+        let value = Resolved::Json(Json::of(self.variable(name)?));
         let is_variable = !matches!(name, "sys_instance_id" | "sys_label");
         Some(Hit { value, length: name.len() + 2, is_variable })
     }
@@ -99,102 +104,121 @@ impl<'a> Resolver<'a> {
         self.scope.variable(name)
     }
 
-    pub fn bound(&self, name: &str) -> Option<Rc<Value>> {
-        self.results.borrow_mut().entry(name.into()).or_insert_with(|| self.scope.result(name)).clone()
+    pub fn is_bound(&self, name: &str) -> Result<bool, Failure> {
+        self.load(name).map(|loaded| loaded.is_some())
+    }
+
+    fn load(&self, name: &str) -> Result<Option<Rc<Loaded>>, Failure> {
+        if let Some(loaded) = self.results.borrow().get(name) {
+            return Ok(Some(Rc::clone(loaded)));
+        }
+        let Some(value) = self.scope.result(name) else { return Ok(None) };
+        let (columns, first_row, bytes) = match &*value {
+            Value::Json(json) => (HashMap::new(), None, json.text().len()),
+            Value::Rows(rows) => {
+                let first_row: Option<Vec<_>> =
+                    rows.rows.iter().next().map(|row| row.map(|cell| cell.map(Cow::into_owned)).collect());
+                let copied: usize = first_row.iter().flatten().flatten().map(String::len).sum();
+                (rows.keys().into_iter().zip(0..).collect(), first_row, rows.rows.stored_bytes() + copied)
+            }
+        };
+        self.budget.spend(bytes);
+        if self.budget.is_exceeded() {
+            return Err(self.over_budget());
+        }
+        let loaded = Rc::new(Loaded { value, columns, first_row, entered: RefCell::default() });
+        self.results.borrow_mut().insert(name.to_owned(), Rc::clone(&loaded));
+        Ok(Some(loaded))
     }
 
     /// `None` if the reference is to stay as it was written.
     pub fn result(&self, reference: &Reference) -> Result<Option<Resolved>, Failure> {
-        let Some(value) = self.bound(reference.name) else {
+        let Some(loaded) = self.load(reference.name)? else {
             return Ok((reference.optional && self.scope.declares(reference.name)).then_some(Resolved::Null));
         };
-        let found = match &*value {
-            _ if reference.all_rows && reference.path.is_empty() => return table(value, reference).map(Some),
-            Value::Rows(rows) => self.in_rows(rows, reference),
-            Value::Json(json) => match json_rows(json).filter(|_| reference.path.is_empty()) {
-                Some(rows) => {
-                    first_cell(rows).ok_or(Miss::NoRows).and_then(|cell| self.in_json(cell, reference, 0))
-                }
-                None => self.in_json(json, reference, 0),
-            },
-        };
-        match found {
-            Ok(value) if reference.all_rows => {
-                table(Value::Json(value.to_json()).into(), reference).map(Some)
+        let found = match &*loaded.value {
+            _ if reference.all_rows && reference.path.is_empty() => {
+                return table(Rc::clone(&loaded.value), reference).map(Some);
             }
-            Ok(value) => Ok(Some(value)),
-            Err(_) if reference.optional => Ok(Some(Resolved::Null)),
-            Err(miss) => Err(miss.failure(reference)),
-        }
+            Value::Rows(rows) => self.in_rows(&loaded, rows, &reference.path),
+            Value::Json(json) => self.in_json(&loaded, json, &reference.path).map(Resolved::Json),
+        };
+        let failure = match found {
+            Ok(value) if reference.all_rows => {
+                return table(Value::Json(value.to_json()).into(), reference).map(Some);
+            }
+            Ok(value) => return Ok(Some(value)),
+            Err(Miss::OverBudget) => return Err(self.over_budget()),
+            Err(_) if reference.optional => return Ok(Some(Resolved::Null)),
+            Err(Miss::NoRows) => {
+                Failure::new(sqlstate::NO_DATA_FOUND, format!("${} has no rows", reference.name))
+            }
+            Err(Miss::Null) => {
+                Failure::new(sqlstate::NULL_VALUE_NOT_ALLOWED, format!("{} is NULL", reference.text))
+            }
+            Err(Miss::NoField(at)) => Failure::new(
+                sqlstate::UNDEFINED_COLUMN,
+                format!("{} has no field '{}'", prefix(reference, at), reference.path[at]),
+            ),
+        };
+        Err(failure
+            .with_hint(format!("Write {}? to get NULL instead.", prefix(reference, reference.path.len()))))
     }
 
-    fn in_rows(&self, rows: &Rows, reference: &Reference) -> Result<Resolved, Miss> {
-        let index = match reference.path.first() {
+    fn in_json(&self, loaded: &Loaded, json: &Json, path: &[&str]) -> Result<Json, Miss> {
+        let mut entered = loaded.entered.borrow_mut();
+        let root =
+            Rc::clone(entered.entry(None).or_default().get_or_insert_with(|| Visited::new(json.clone())));
+        let start = if path.is_empty() { root.sole_value(&self.budget)? } else { root };
+        start.follow(path, 0, &self.budget)
+    }
+
+    fn in_rows(&self, loaded: &Loaded, rows: &Rows, path: &[&str]) -> Result<Resolved, Miss> {
+        let enter = |column: Option<usize>, parse: &dyn Fn() -> Option<Json>| {
+            let visit = || parse().inspect(|json| self.budget.spend(json.text().len())).map(Visited::new);
+            let visited = loaded.entered.borrow_mut().entry(column).or_insert_with(visit).clone();
+            if self.budget.is_exceeded() {
+                return Err(Miss::OverBudget);
+            }
+            visited.ok_or(Miss::NoField(1))?.follow(path, 1, &self.budget).map(Resolved::Json)
+        };
+        let index = match path.first() {
             None => 0,
-            Some(key) => match rows.keys().iter().position(|column| column == key) {
-                Some(index) => index,
-                None if *key == "row_count" => return self.in_json(&rows.rows.len().into(), reference, 1),
-                None if *key == "rows" => {
-                    return self.in_embedded(reference, 1, || Some(rows.objects()));
+            Some(key) => match loaded.columns.get(*key) {
+                Some(index) => *index,
+                None if *key == "row_count" => {
+                    return Visited::new(Json::of(&rows.rows.len()))
+                        .follow(path, 1, &self.budget)
+                        .map(Resolved::Json);
                 }
+                None if *key == "rows" => return enter(None, &|| Some(rows.objects())),
                 None if rows.rows.is_empty() => return Err(Miss::NoRows),
                 None => return Err(Miss::NoField(0)),
             },
         };
-        let row = rows.rows.first().ok_or(Miss::NoRows)?;
+        let row = loaded.first_row.as_ref().ok_or(Miss::NoRows)?;
         let (Some(column), Some(Some(cell))) = (rows.columns.get(index), row.get(index)) else {
             return Err(Miss::Null);
         };
-        let taken = reference.path.len().min(1);
         match column.kind {
             ColumnKind::Void => Err(Miss::Null),
-            ColumnKind::Json => self.in_embedded(reference, taken, || Some(column.kind.to_json(Some(cell)))),
-            _ if reference.path.len() > 1 => self.in_embedded(reference, 1, || parse_container(cell)),
+            ColumnKind::Json => enter(Some(index), &|| Some(column.kind.to_json(Some(cell)))),
+            _ if path.len() > 1 => enter(Some(index), &|| Json::parse_container(cell)),
             _ => Ok(Resolved::Cell(cell.clone(), column.clone())),
         }
     }
 
-    /// Follows the path from its segment `from`.
-    fn in_json(&self, mut json: &Json, reference: &Reference, from: usize) -> Result<Resolved, Miss> {
-        for (at, segment) in reference.path.iter().enumerate().skip(from) {
-            json = match (json, json_rows(json)) {
-                (Json::String(text), _) => return self.in_text(text, reference, at),
-                (Json::Null, _) => return Err(Miss::Null),
-                (Json::Array(items), _) => segment.parse().ok().and_then(|index: usize| items.get(index)),
-                (_, Some([])) => Some(json.get(segment).ok_or(Miss::NoRows)?),
-                (_, Some([row, ..])) => row.get(segment).or_else(|| json.get(segment)),
-                (_, None) => json.get(segment),
-            }
-            .ok_or(Miss::NoField(at))?;
-        }
-        if json.is_null() { Err(Miss::Null) } else { Ok(Resolved::Json(json.clone())) }
+    fn over_budget(&self) -> Failure {
+        let message =
+            format!("the results that the step refers to exceed {} bytes", budget_bytes(self.scope));
+        Failure::new(sqlstate::PROGRAM_LIMIT_EXCEEDED, message)
+            .with_detail("JSON that a path enters within a result counts too.")
+            .with_hint("Pick out the parts that you need in steps of their own.")
     }
+}
 
-    fn in_text(&self, text: &str, reference: &Reference, at: usize) -> Result<Resolved, Miss> {
-        // The mark keeps this apart from a JSON cell at the same path, whose value is this string.
-        let key = format!("{}\"", prefix(reference, at));
-        self.in_cached(key, reference, at, || parse_container(text))
-    }
-
-    fn in_embedded(
-        &self,
-        reference: &Reference,
-        at: usize,
-        load: impl FnOnce() -> Option<Json>,
-    ) -> Result<Resolved, Miss> {
-        self.in_cached(prefix(reference, at), reference, at, load)
-    }
-
-    fn in_cached(
-        &self,
-        key: String,
-        reference: &Reference,
-        at: usize,
-        load: impl FnOnce() -> Option<Json>,
-    ) -> Result<Resolved, Miss> {
-        let json = self.embedded.borrow_mut().entry(key).or_insert_with(|| load().map(Rc::new)).clone();
-        self.in_json(json.as_deref().ok_or(Miss::NoField(at))?, reference, at)
-    }
+fn budget_bytes(scope: &dyn Scope) -> usize {
+    scope.max_result_bytes().saturating_mul(BUDGET_RESULTS).max(MIN_BUDGET_BYTES)
 }
 
 /// The reference up to, and without, its segment `end`.
@@ -212,25 +236,4 @@ fn table(value: Rc<Value>, reference: &Reference) -> Result<Resolved, Failure> {
         format!("{name} is not a SQL result, so .* cannot expand it"),
     )
     .with_hint(format!("For a JSON array, use jsonb_array_elements({name}).")))
-}
-
-/// The JSON object or array that the text holds.
-pub fn parse_container(text: &str) -> Option<Json> {
-    text.trim_start().starts_with(['{', '[']).then(|| parse_json(text)).flatten()
-}
-
-impl Miss {
-    fn failure(&self, reference: &Reference) -> Failure {
-        let failure = match *self {
-            Self::NoRows => Failure::new(sqlstate::NO_DATA_FOUND, format!("${} has no rows", reference.name)),
-            Self::Null => {
-                Failure::new(sqlstate::NULL_VALUE_NOT_ALLOWED, format!("{} is NULL", reference.text))
-            }
-            Self::NoField(at) => Failure::new(
-                sqlstate::UNDEFINED_COLUMN,
-                format!("{} has no field '{}'", prefix(reference, at), reference.path[at]),
-            ),
-        };
-        failure.with_hint(format!("Write {}? to get NULL instead.", prefix(reference, reference.path.len())))
-    }
 }

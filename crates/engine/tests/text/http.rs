@@ -2,7 +2,7 @@ use outlast_engine::{ColumnKind, Failure, HttpBody, HttpCall, Part, template};
 use outlast_graph::{Graph, GraphError, Kind, NodeId, build};
 use percent_encoding::percent_decode_str;
 use proptest::prelude::*;
-use serde_json::{Value as Json, json};
+use serde_json::{Value as Tree, json};
 
 use crate::{Names, assert_fails, awkward_text, cell, seeded, with};
 
@@ -48,7 +48,7 @@ proptest! {
         prop_assert_eq!(fields(&url("http://a/x$v?q=$v&r", &names)?), ["http:", "", "a", &path, "q", value, "r"]);
         prop_assert_eq!(fields(&body("a=$v&b={w}", FORM, &names)?), ["a", value, "b", value]);
 
-        let rendered: Json = serde_json::from_str(&body(r#"{"a":$v,"b":"\"$v\\","c":["{w}"]}"#, None, &names)?)?;
+        let rendered: Tree = serde_json::from_str(&body(r#"{"a":$v,"b":"\"$v\\","c":["{w}"]}"#, None, &names)?)?;
         prop_assert_eq!(rendered, json!({"a": value, "b": format!("\"{value}\\"), "c": [value]}));
         prop_assert_eq!(body("<$v>", Some("text/xml"), &names)?, format!("<{value}>"));
 
@@ -151,10 +151,10 @@ fn a_part_takes_base64_or_one_reference_to_it() {
 #[test]
 fn a_break_value_is_json_if_it_can_be_and_a_childs_input_must_be() {
     let names = with(json!({"total": 5, "who": "a\"b"}));
-    let value = |template| template::json_or_text(template, &names).unwrap();
+    let value = |template| crate::tree(template::json_or_text(template, &names).unwrap());
     assert_eq!(value("$v.total"), json!(5));
     assert_eq!(value(r#"{"w": $v.who}"#), json!({"w": "a\"b"}));
     assert_eq!(value("done by $v.who"), json!("done by a\"b"));
-    assert_eq!(template::json(r#"{"t": $v.total}"#, &names), Ok(json!({"t": 5})));
+    assert_eq!(template::json(r#"{"t": $v.total}"#, &names), Ok(json!({"t": 5}).into()));
     assert_fails(template::json(r#"{"t": $typo}"#, &names), "not valid JSON");
 }

@@ -4,6 +4,7 @@ mod checks;
 mod cron;
 mod fuzz;
 mod http;
+mod paths;
 mod schedule;
 mod server;
 mod sql;
@@ -16,7 +17,7 @@ use outlast_engine::template::Scope;
 use outlast_engine::{Column, ColumnKind, Failure, Rows, Value};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use serde_json::Value as Json;
+use serde_json::Value as Tree;
 
 #[derive(Clone, Default)]
 struct Names {
@@ -30,8 +31,8 @@ impl Names {
         self
     }
 
-    fn json(self, name: &str, json: impl Into<Json>) -> Self {
-        self.value(name, Value::Json(json.into()))
+    fn json(self, name: &str, json: impl Into<Tree>) -> Self {
+        self.value(name, Value::from(json.into()))
     }
 
     fn var(mut self, name: &str, value: &str) -> Self {
@@ -55,8 +56,12 @@ impl Scope for Names {
 }
 
 /// A scope in which `$v` is the value.
-fn with(value: impl Into<Json>) -> Names {
+fn with(value: impl Into<Tree>) -> Names {
     Names::default().json("v", value)
+}
+
+fn tree(json: outlast_engine::Json) -> Tree {
+    serde_json::from_str(json.text()).unwrap()
 }
 
 fn rows(columns: &[(&str, &str, ColumnKind)], cells: &[&[Option<&str>]]) -> Value {
@@ -65,7 +70,7 @@ fn rows(columns: &[(&str, &str, ColumnKind)], cells: &[&[Option<&str>]]) -> Valu
         sql_type: (*sql_type).into(),
         kind: *kind,
     };
-    let rows = cells.iter().map(|row| row.iter().map(|cell| cell.map(str::to_owned)).collect()).collect();
+    let rows = cells.iter().map(|row| row.iter().copied()).collect();
     Value::Rows(Rows { columns: columns.iter().map(column).collect(), rows, changed: false })
 }
 

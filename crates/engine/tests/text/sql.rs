@@ -2,7 +2,7 @@ use outlast_engine::template::{self, MAX_EXPANDED_ROWS, MAX_RENDERED_BYTES};
 use outlast_engine::{ColumnKind, Failure, Value, http_value};
 use serde_json::json;
 
-use crate::{Names, assert_fails, cell, rows, with};
+use crate::{Names, assert_fails, cell, rows, tree, with};
 
 fn render(text: &str, names: &Names) -> Result<String, Failure> {
     template::sql(text, names, true)
@@ -101,8 +101,8 @@ fn paths_descend_through_rows_objects_arrays_and_bodies() {
     ];
     let row = rows(&columns, &[&[Some("7"), Some(r#"{"a": [{"b": null}, "x"]}"#), None]]);
     let names = Names::default()
-        .json("both", json!([row.to_json(), {"slept": true}]))
-        .json("child", row.to_json())
+        .json("both", json!([tree(row.to_json()), {"slept": true}]))
+        .json("child", tree(row.to_json()))
         .value("r", row)
         .value("none", rows(&columns, &[]))
         .value("h", http_value(200, &[], br#"{"items":[{"id":"a'b"}]}"#, 1));
@@ -134,8 +134,8 @@ fn paths_descend_through_rows_objects_arrays_and_bodies() {
     ] {
         assert_fails(render(text, &names), phrase);
     }
-    assert_eq!(*template::lookup("h.body.items", &names).unwrap(), Value::Json(json!([{"id": "a'b"}])));
-    assert_eq!(template::lookup("h.body", &names).unwrap().to_json()["items"][0]["id"], "a'b");
+    assert_eq!(*template::lookup("h.body.items", &names).unwrap(), Value::from(json!([{"id": "a'b"}])));
+    assert_eq!(tree(template::lookup("h.body", &names).unwrap().to_json())["items"][0]["id"], "a'b");
     assert_eq!(template::lookup("none", &names).unwrap().row_count(), Some(0));
     assert_fails(template::lookup("nope.a", &names), "not found");
 }
@@ -150,7 +150,7 @@ fn output_is_limited() {
     assert_fails(render(&format!("'{}'", "{w}".repeat(1000)), &names).map(drop), "exceeds");
 
     let Value::Rows(mut table) = cell("int4", ColumnKind::Int, "1") else { panic!() };
-    table.rows = vec![table.rows[0].clone(); MAX_EXPANDED_ROWS + 1];
+    table.rows = std::iter::repeat_n([Some("1")], MAX_EXPANDED_ROWS + 1).collect();
     assert_fails(render("$t.*", &names.value("t", Value::Rows(table))).map(drop), "limit of 10000 rows");
 
     let deep = (0..100).fold("$v".to_owned(), |body, level| format!("DO $t{level}$ {body} $t{level}$"));

@@ -3,12 +3,10 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde_json::Value as Json;
-
 use crate::machine::heap::Heap;
 use crate::machine::undo_log::{self, UndoStatus};
 use crate::simulate::memory::Memory;
-use crate::{State, Storage};
+use crate::{Json, State, Storage};
 
 /// Refuses any use of a value that was removed.
 #[derive(Default)]

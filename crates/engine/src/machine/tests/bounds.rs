@@ -1,9 +1,10 @@
 //! Big workflows in bounded state, storage, stack and work for each event.
 
 use outlast_graph::{Graph, MAX_DEPTH};
-use serde_json::{Value as Json, json};
+use serde_json::{Value as Tree, json};
 
 use super::graphs::*;
+use super::instance::tree;
 use super::instance::{Instance, context, rows};
 use crate::simulate::memory::Memory;
 use crate::*;
@@ -20,7 +21,7 @@ struct Peaks {
 /// Runs up to `events` events, answering each statement with `answer`.
 fn measure(
     graph: &str,
-    input: Json,
+    input: Tree,
     events: usize,
     answer: impl Fn(&str) -> Result<Value, Failure>,
 ) -> Peaks {
@@ -58,9 +59,9 @@ fn measure(
     peaks
 }
 
-fn completed(peaks: Peaks) -> Json {
+fn completed(peaks: Peaks) -> Tree {
     let Some(Ending::Completed(result)) = peaks.ending else { panic!("{:?}", peaks.ending) };
-    result.to_json()
+    tree(result.to_json())
 }
 
 fn on_small_stack(test: impl FnOnce() + Send + 'static) {
@@ -89,11 +90,11 @@ fn count_on(statement: &str) -> Result<Value, Failure> {
 fn a_long_chain_of_named_steps_has_a_small_state() {
     on_small_stack(|| {
         for graph in [counting_chain(10_000, true), counting_chain(10_000, false)] {
-            let peaks = measure(&graph, Json::Null, 10_001, count_on);
+            let peaks = measure(&graph, Tree::Null, 10_001, count_on);
             assert!(peaks.state_bytes < 300 && peaks.stored_keys == 0, "{} bytes", peaks.state_bytes);
             assert_eq!(completed(peaks)["rows"][0]["v"], "10000");
         }
-        let in_loop = measure(&repeat(&counting_chain(1000, true), None), Json::Null, 3000, count_on);
+        let in_loop = measure(&repeat(&counting_chain(1000, true), None), Tree::Null, 3000, count_on);
         assert!(in_loop.state_bytes < 400, "{} bytes", in_loop.state_bytes);
     });
 }
@@ -121,7 +122,7 @@ fn no_concurrency_makes_the_state_grow_with_the_items() {
 
 #[test]
 fn a_hundred_thousand_passes_have_a_small_state() {
-    let peaks = measure(&repeat(&named("$n?", "n"), None), Json::Null, 200_010, count_on);
+    let peaks = measure(&repeat(&named("$n?", "n"), None), Tree::Null, 200_010, count_on);
     assert!(peaks.state_bytes < 400 && peaks.ending.is_none(), "{} bytes", peaks.state_bytes);
 }
 
@@ -132,7 +133,7 @@ fn an_endless_loop_of_big_results_and_undos_has_bounded_storage() {
         "fail" => Err(Failure::new("22012", "no")),
         _ => Ok(rows(&[&"x".repeat(1000)], false)),
     };
-    let peaks = measure(&repeat(&catch(&attempt, "handle $error"), None), Json::Null, 3000, answer);
+    let peaks = measure(&repeat(&catch(&attempt, "handle $error"), None), Tree::Null, 3000, answer);
     assert!(peaks.stored_keys < 15 && peaks.state_bytes < 1000 && peaks.ending.is_none());
 }
 
@@ -154,7 +155,7 @@ fn instant_work_is_spread_over_events() {
 #[test]
 fn a_big_result_is_not_copied_into_every_nested_join_at_once() {
     let graph = (0..12).fold("big".to_owned(), |inner, _| join(&[&inner, &sleep(0)]));
-    let peaks = measure(&graph, Json::Null, 100, |_| Ok(rows(&[&"x".repeat(12 << 20)], false)));
+    let peaks = measure(&graph, Tree::Null, 100, |_| Ok(rows(&[&"x".repeat(12 << 20)], false)));
     assert!(peaks.result_bytes < 50 << 20, "{} bytes", peaks.result_bytes);
     assert!(completed(peaks).is_array());
 }

@@ -1,14 +1,14 @@
 //! Signals, pause and cancel.
 
 use outlast_graph::Graph;
-use serde_json::{Value as Json, json};
+use serde_json::{Value as Tree, json};
 
 use super::graphs::*;
 use super::instance::Instance;
 use crate::*;
 
 fn unstarted(graph: &str) -> Instance {
-    Instance::new(Graph::parse(graph).unwrap(), Json::Null)
+    Instance::new(Graph::parse(graph).unwrap(), Tree::Null)
 }
 
 #[test]

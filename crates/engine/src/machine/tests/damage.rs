@@ -1,7 +1,7 @@
 //! What can't be read is reported, and the instance goes on once it can be.
 
 use outlast_graph::Graph;
-use serde_json::Value as Json;
+use serde_json::Value as Tree;
 
 use super::graphs::*;
 use super::instance::{Instance, rows};
@@ -81,7 +81,7 @@ fn a_state_that_is_damaged_newer_or_from_another_graph_is_refused() {
         assert_eq!(State::decode(bytes.as_bytes()).unwrap_err().sqlstate, "XX001", "{bytes}");
     }
     assert_eq!(State::decode(b"v2:{}").unwrap_err().sqlstate, "0A000");
-    let mut other = Instance::new(Graph::parse("a").unwrap(), Json::Null);
+    let mut other = Instance::new(Graph::parse("a").unwrap(), Tree::Null);
     other.state = Instance::start(&join(&["a", "b"])).state;
     assert_eq!(try_event(&other, Event::Tick).unwrap_err().sqlstate, "XX001");
 }

@@ -39,7 +39,7 @@ pub fn drive(instance: &mut Instance, rng: &mut Rng) {
 fn send_stale_events(instance: &mut Instance, rng: &mut Rng) {
     let task = TaskId(rng.u64(..=instance.state.last_id + 1));
     if instance.state.is_started() && !instance.open.contains_key(&task) {
-        let finished = Event::Finished { task, outcome: Ok(Value::NULL), report: Report::default() };
+        let finished = Event::Finished { task, outcome: Ok(Value::null()), report: Report::default() };
         let before = instance.state.clone();
         let event = [finished, Event::Start, Event::RetryFailed][rng.usize(..3)].clone();
         assert_eq!(instance.apply(event), []);
@@ -58,7 +58,7 @@ fn finish_any(instance: &mut Instance, rng: &mut Rng, failure_percent: u8) {
         }
         _ if fails => Err(Failure::new(if rng.bool() { "22012" } else { "40001" }, text)),
         TaskKind::Sql => Ok(rows(&[text.as_str(), "second"][..rng.usize(..3)], rng.bool())),
-        _ => Ok(Value::Json(json!([text]))),
+        _ => Ok(Value::from(json!([text]))),
     };
     // The report takes the true outcome into the journal, for the reference interpreter.
     let child = Some(serde_json::to_string(&outcome).unwrap());

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use outlast_graph::{Graph, NodeId};
-use serde_json::Value as Json;
+use serde_json::Value as Tree;
 
 use super::audit::{Strict, audit};
 use super::corpus::Case;
@@ -36,16 +36,23 @@ pub struct Instance {
     issued: BTreeSet<TaskId>,
 }
 
-pub fn context(input: Json) -> Context {
+pub fn context(input: Tree) -> Context {
     let (instance_id, variables) = ("0000abcd".to_owned(), BTreeMap::new());
     Context {
         instance_id,
         label: None,
         variables,
-        input: Some(input),
+        input: Some(input.into()),
         seed: [7; 16],
         max_result_bytes: 16 << 20,
     }
+}
+
+/// However deep it is.
+pub fn tree(json: Json) -> Tree {
+    let mut reader = serde_json::Deserializer::from_str(json.text());
+    reader.disable_recursion_limit();
+    serde::Deserialize::deserialize(&mut reader).unwrap()
 }
 
 pub fn rows(cells: &[&str], changed: bool) -> Value {
@@ -58,7 +65,7 @@ pub fn rows(cells: &[&str], changed: bool) -> Value {
 }
 
 impl Instance {
-    pub fn new(graph: Graph, input: Json) -> Self {
+    pub fn new(graph: Graph, input: Tree) -> Self {
         let (storage, state, open, records, origins, abandoned, ending, issued) = Default::default();
         let (context, now, events) = (context(input), 1_800_000_000 * SECOND, 0);
         Self {
@@ -79,10 +86,10 @@ impl Instance {
     }
 
     pub fn start(graph: &str) -> Self {
-        Self::start_with(graph, Json::Null)
+        Self::start_with(graph, Tree::Null)
     }
 
-    pub fn start_with(graph: &str, input: Json) -> Self {
+    pub fn start_with(graph: &str, input: Tree) -> Self {
         let mut instance = Self::new(Graph::parse(graph).unwrap(), input);
         instance.apply(Event::Start);
         instance
@@ -105,7 +112,7 @@ impl Instance {
     }
 
     pub fn fork(&self, node: NodeId) -> Result<Self, Failure> {
-        let mut fork = Self::new(self.graph.clone(), self.context.input.clone().unwrap());
+        let mut fork = Self::new(self.graph.clone(), tree(self.context.input.clone().unwrap()));
         (fork.context.seed, fork.now) = ([8; 16], self.now);
         let (state, commands) =
             fork.machine().fork(&self.state, &self.storage.memory, &self.records, node, self.now)?;
@@ -231,8 +238,8 @@ impl Instance {
         self.open.values().map(|open| open.text.as_str()).collect()
     }
 
-    pub fn signal(&mut self, name: &str, data: Json) {
-        self.storage.memory.add_signal(name, data);
+    pub fn signal(&mut self, name: &str, data: Tree) {
+        self.storage.memory.add_signal(name, data.into());
         self.apply(Event::Tick);
     }
 
@@ -250,9 +257,9 @@ impl Instance {
     }
 
     #[track_caller]
-    pub fn result(&self) -> Json {
+    pub fn result(&self) -> Tree {
         match &self.ending {
-            Some(Ending::Completed(value)) => value.to_json(),
+            Some(Ending::Completed(value)) => tree(value.to_json()),
             other => panic!("not completed: {other:?}, with {:?} open", self.pending()),
         }
     }

@@ -14,12 +14,16 @@ use super::instance::Instance;
 use super::reference;
 use crate::*;
 
-fn for_seeds(default: Range<u64>, mut test: impl FnMut(&mut Instance, &mut Rng)) {
+pub fn seeds(default: Range<u64>) -> Range<u64> {
     let chosen = std::env::var("OUTLAST_MACHINE_SEEDS").ok().map(|range| {
         let (from, to) = range.split_once("..").unwrap();
         from.parse().unwrap()..to.parse().unwrap()
     });
-    for seed in chosen.unwrap_or(default) {
+    chosen.unwrap_or(default)
+}
+
+fn for_seeds(default: Range<u64>, mut test: impl FnMut(&mut Instance, &mut Rng)) {
+    for seed in seeds(default) {
         let mut rng = Rng::with_seed(seed);
         let graph =
             Graph::parse(&generate::graph(&mut rng, 2 + (seed % 4) as u32, Setting::default())).unwrap();
@@ -76,10 +80,12 @@ fn check_views(instance: &Instance) {
     let Instance { graph, state, records, .. } = instance;
     let nodes = view::nodes(graph, "0000abcd", state, records);
     assert!(nodes.iter().map(|node| node.id).eq(graph.ids()));
-    let newest = &view::executions(graph, state, records)[0];
+    let result_of = |index: usize| records[index].result().map(Value::to_json);
+    let (root, shown) = view::with_results(nodes, result_of).next().unwrap();
+    let newest = &view::executions(graph, state, records, result_of)[0];
     match instance.ending.as_ref().unwrap() {
         Ending::Completed(result) => {
-            assert_eq!((nodes[0].status, &nodes[0].result), ("completed", &Some(result.to_json())));
+            assert_eq!((root.status, shown), ("completed", Some(result.to_json())));
             assert_eq!(newest.output, Some(result.to_json().to_string()));
         }
         Ending::Failed(_) => assert_eq!(newest.status, "Failed"),

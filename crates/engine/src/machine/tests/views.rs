@@ -26,8 +26,8 @@ fn a_sequence_takes_its_status_from_its_steps() {
     assert_eq!(statuses(&run), [failed, "completed/completed", failed, failed, "pending/skipped"]);
     assert_eq!(nodes(&run)[4].inferred_from, Some(NodeId(2)));
     assert_eq!(
-        (&nodes(&run)[0].result, &nodes(&run)[0].error),
-        (&Some(json!("b broke")), &Some("b broke".into()))
+        view::with_results(nodes(&run), |_| None).next().map(|(node, result)| (result, node.error)),
+        Some((Some(json!("b broke").into()), Some("b broke".into())))
     );
 }
 
@@ -40,8 +40,8 @@ fn nodes_of_an_earlier_pass_are_pending_or_skipped() {
     run.ok("test", "f");
     run.only(&["no"]);
     assert_eq!(statuses(&run)[3..], ["completed/skipped", "completed/completed"]);
-    assert_eq!(nodes(&run)[4].status_details, Some(json!({ "execution_id": "i::2" })));
-    let executions = view::executions(&run.graph, &run.state, &run.records);
+    assert_eq!(nodes(&run)[4].status_details, Some(json!({ "execution_id": "i::2" }).into()));
+    let executions = view::executions(&run.graph, &run.state, &run.records, |_| None);
     let summary: Vec<_> = executions.iter().map(|execution| (execution.id, execution.status)).collect();
     assert_eq!(summary, [(3, "Running"), (2, "ContinuedAsNew"), (1, "ContinuedAsNew")]);
 }
@@ -53,7 +53,7 @@ fn a_loop_that_loses_a_race_shows_as_failed() {
     assert_eq!(statuses(&run)[1..3], ["failed/failed", "running/skipped"]);
     assert_eq!(
         nodes(&run)[2].status_details,
-        Some(json!({ "execution_id": "i::1::00000001::1::00000001::1" }))
+        Some(json!({ "execution_id": "i::1::00000001::1::00000001::1" }).into())
     );
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use outlast_graph::{Graph, Kind, NodeId};
 
 use super::nodes::latest_runs;
-use crate::{Micros, Record, State};
+use crate::{Json, Micros, Record, State};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Execution {
@@ -18,7 +18,12 @@ pub struct Execution {
 }
 
 /// Newest first. Passes whose records have all been pruned are left out.
-pub fn executions(graph: &Graph, state: &State, records: &[Record]) -> Vec<Execution> {
+pub fn executions(
+    graph: &Graph,
+    state: &State,
+    records: &[Record],
+    result_of: impl Fn(usize) -> Option<Json>,
+) -> Vec<Execution> {
     let current = state.passes();
     let is_loop = matches!(graph.node(NodeId::ROOT).kind, Kind::Loop { .. });
     let mut passes: BTreeMap<u64, (u64, Micros, Micros)> = BTreeMap::new();
@@ -30,7 +35,7 @@ pub fn executions(graph: &Graph, state: &State, records: &[Record]) -> Vec<Execu
     }
     let (count, from, _) = passes.remove(&current).unwrap_or((0, state.ended_at, 0));
     let from = if current == 1 { state.started_at } else { from };
-    let (status, output) = outcome(graph, state, records);
+    let (status, output) = outcome(graph, state, records, result_of);
     let duration_ms = if state.is_ended() { millis(from, state.ended_at) } else { 0 };
     let earlier = passes.into_iter().rev().map(|(id, (count, from, to))| Execution {
         id,
@@ -44,13 +49,22 @@ pub fn executions(graph: &Graph, state: &State, records: &[Record]) -> Vec<Execu
     std::iter::once(newest).chain(earlier).collect()
 }
 
-fn outcome(graph: &Graph, state: &State, records: &[Record]) -> (&'static str, Option<String>) {
+fn outcome(
+    graph: &Graph,
+    state: &State,
+    records: &[Record],
+    result_of: impl Fn(usize) -> Option<Json>,
+) -> (&'static str, Option<String>) {
     match (&state.cancelled, &state.error) {
         (Some(reason), _) => ("Cancelled", Some(format!("canceled: {reason}"))),
         (None, Some(error)) => ("Failed", Some(error.clone())),
         (None, None) if state.is_ended() => {
             let root = latest_runs(graph, state, records).swap_remove(0);
-            ("Completed", root.and_then(|run| run.ending?.result()).map(|value| value.to_json().to_string()))
+            (
+                "Completed",
+                root.and_then(|run| result_of(records.element_offset(run.ending?)?))
+                    .map(|json| json.to_string()),
+            )
         }
         (None, None) => ("Running", None),
     }

@@ -1,10 +1,10 @@
 //! The rows of `df.nodes`, worked out from each node's latest record and from what runs now.
 
 use outlast_graph::{Graph, Kind, NodeId};
-use serde_json::{Value as Json, json};
+use serde_json::json;
 
 use crate::machine::thread::At;
-use crate::{Micros, Record, RecordOutcome, State, Value};
+use crate::{Json, Micros, Record, RecordOutcome, State};
 
 /// A THEN repeats the result of its last step, and thousands may share one. Past this many bytes of such
 /// copies, the THENs further from the root show none.
@@ -15,8 +15,8 @@ pub struct NodeView {
     pub id: NodeId,
     /// `pending`, `running`, `completed` or `failed`. A node that was interrupted stays `running`.
     pub status: &'static str,
-    /// For a failed node, its message as a JSON string.
-    pub result: Option<Json>,
+    /// The index of the record that ended it, and whether that is a descendant's.
+    shown: Option<(usize, bool)>,
     pub error: Option<String>,
     pub status_details: Option<Json>,
     pub inferred_status: &'static str,
@@ -56,14 +56,14 @@ pub fn nodes(graph: &Graph, instance_id: &str, state: &State, records: &[Record]
         let ending = run.and_then(|run| run.ending);
         let shown = ending.filter(|record| record.node == id || repeated_bytes <= MAX_REPEATED_BYTES);
         if let Some(record) = shown.filter(|record| record.node != id) {
-            repeated_bytes +=
-                record.result().map_or(0, Value::size) + record.failure().map_or(0, |f| f.message.len());
+            repeated_bytes += record.failure().map_or(0, |f| f.message.len());
         }
         let mut view = view(id, instance_id, run, shown, &around);
+        view.shown = shown.and_then(|record| Some((records.element_offset(record)?, record.node != id)));
         if id == NodeId::ROOT && run.is_some() {
             // A loop at the root is itself in the execution that its latest pass is.
             view.status_details =
-                Some(json!({ "execution_id": format!("{instance_id}::{}", state.passes()) }));
+                Some(json!({ "execution_id": format!("{instance_id}::{}", state.passes()) }).into());
         }
         let children = graph.children(id);
         let mut inner = around;
@@ -91,6 +91,25 @@ pub fn nodes(graph: &Graph, instance_id: &str, state: &State, records: &[Record]
     views
 }
 
+/// Each node with its result, or for a failed one its message as a JSON string.
+pub fn with_results(
+    nodes: Vec<NodeView>,
+    result_of: impl Fn(usize) -> Option<Json>,
+) -> impl Iterator<Item = (NodeView, Option<Json>)> {
+    let mut repeated_bytes = 0;
+    nodes.into_iter().map(move |node| {
+        let result = match (&node.error, node.shown) {
+            (Some(error), _) => Some(Json::of(error)),
+            (None, Some((record, false))) => result_of(record),
+            (None, Some((record, true))) if repeated_bytes <= MAX_REPEATED_BYTES => {
+                result_of(record).inspect(|json| repeated_bytes += json.text().len())
+            }
+            (None, _) => None,
+        };
+        (node, result)
+    })
+}
+
 fn view(
     id: NodeId,
     instance_id: &str,
@@ -106,13 +125,10 @@ fn view(
     NodeView {
         id,
         status,
-        result: shown
-            .and_then(Record::result)
-            .map(Value::to_json)
-            .or_else(|| error.clone().map(Json::String)),
+        shown: None,
         error,
         status_details: run
-            .map(|run| json!({ "execution_id": execution_id(instance_id, &run.path, around) })),
+            .map(|run| json!({ "execution_id": execution_id(instance_id, &run.path, around) }).into()),
         inferred_status: match inferred_from {
             Some(_) => "skipped",
             None if is_stale => "pending",

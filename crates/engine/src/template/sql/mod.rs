@@ -181,8 +181,8 @@ impl<'a> Layer<'a> {
         text::substitute(piece, |out, at| {
             // A string may hold SQL for later, with dollar quotes of its own. `$a$b` is two results.
             if let Some(tag) = dollar_tag(&piece[at..])
-                && self.resolver.bound(tag.trim_matches('$')).is_some()
-                && !self.is_bound_at(&piece[at + tag.len() - 1..])
+                && self.resolver.is_bound(tag.trim_matches('$'))?
+                && !self.is_bound_at(&piece[at + tag.len() - 1..])?
                 && *paired.entry(tag).or_insert_with(|| piece.matches(tag).nth(1).is_some())
             {
                 return Ok(None);
@@ -192,8 +192,8 @@ impl<'a> Layer<'a> {
         })
     }
 
-    fn is_bound_at(&self, text: &str) -> bool {
-        Reference::at(text).is_some_and(|reference| self.resolver.bound(reference.name).is_some())
+    fn is_bound_at(&self, text: &str) -> Result<bool, Failure> {
+        Reference::at(text).map_or(Ok(false), |reference| self.resolver.is_bound(reference.name))
     }
 
     /// Whether the content is one `$name?` that has no value.

@@ -96,12 +96,13 @@ fn number(bytes: &[u8], radix: u32, fewest: usize, most: usize) -> Option<(u32, 
 /// A literal that means the same under either `standard_conforming_strings`, which a function
 /// body cannot know in advance.
 pub fn string(content: &str) -> String {
-    let doubled = content.replace('\'', "''");
-    if doubled.contains('\\') {
-        format!("E'{}'", doubled.replace('\\', r"\\"))
-    } else {
-        format!("'{doubled}'")
+    let mut literal = String::with_capacity(content.len() + 3);
+    literal.push_str(if content.contains('\\') { "E'" } else { "'" });
+    for piece in content.split_inclusive(['\'', '\\']) {
+        literal.push_str(piece);
+        literal.extend(piece.chars().next_back().filter(|last| matches!(last, '\'' | '\\')));
     }
+    literal + "'"
 }
 
 pub fn identifier(content: &str) -> String {

@@ -8,7 +8,7 @@ use serde::de::value::{MapDeserializer, SeqDeserializer};
 use serde::de::{
     DeserializeOwned, DeserializeSeed, Deserializer, EnumAccess, IntoDeserializer, VariantAccess, Visitor,
 };
-use serde_json::{Error, Value as Json};
+use serde_json::{Error, Value as Tree};
 
 use super::{Case, cases, samples};
 use crate::machine::heap::{Blob, Heap};
@@ -44,7 +44,7 @@ impl Coverage {
     }
 
     fn payload<T: DeserializeOwned>(&mut self, text: &str) {
-        let json: Json = serde_json::from_str(codec::json_text(text.as_bytes()).unwrap()).unwrap();
+        let json: Tree = serde_json::from_str(codec::json_text(text.as_bytes()).unwrap()).unwrap();
         let found = RefCell::new(std::mem::take(self));
         T::deserialize(Probe { json, found: &found }).unwrap();
         *self = found.into_inner();
@@ -57,7 +57,7 @@ fn settings(graph: &str) -> BTreeSet<String> {
     let mut found = BTreeSet::new();
     for row in graph.ids().map(|id| graph.row(id)) {
         found.insert(row.node_type.to_owned());
-        if let Ok(Json::Object(config)) = serde_json::from_str(&row.query.unwrap_or_default()) {
+        if let Ok(Tree::Object(config)) = serde_json::from_str(&row.query.unwrap_or_default()) {
             let given = config.iter().filter(|(_, value)| !value.is_null());
             found.extend(given.map(|(key, _)| format!("{}.{key}", row.node_type)));
         }
@@ -67,15 +67,15 @@ fn settings(graph: &str) -> BTreeSet<String> {
 
 /// Feeds JSON to a type, and notes the names that serde's derived code announces on the way.
 struct Probe<'a> {
-    json: Json,
+    json: Tree,
     found: &'a RefCell<Coverage>,
 }
 
 impl Probe<'_> {
     fn note(&self, name: &str, declared: &[&str]) {
         let given: Vec<&String> = match &self.json {
-            Json::Object(fields) => fields.iter().filter(|(_, v)| !v.is_null()).map(|(key, _)| key).collect(),
-            Json::String(variant) => vec![variant],
+            Tree::Object(fields) => fields.iter().filter(|(_, v)| !v.is_null()).map(|(key, _)| key).collect(),
+            Tree::String(variant) => vec![variant],
             other => panic!("{other} is no {name}"),
         };
         let mut found = self.found.borrow_mut();
@@ -84,9 +84,9 @@ impl Probe<'_> {
     }
 
     fn members<'de>(self) -> MapDeserializer<'de, impl Iterator<Item = (Self, Self)>, Error> {
-        let (Json::Object(fields), found) = (self.json, self.found) else { panic!("not an object") };
+        let (Tree::Object(fields), found) = (self.json, self.found) else { panic!("not an object") };
         MapDeserializer::new(fields.into_iter().map(move |(key, json)| {
-            let key = key.parse::<u64>().map_or(key.into(), Json::from);
+            let key = key.parse::<u64>().map_or(key.into(), Tree::from);
             (Probe { json: key, found }, Probe { json, found })
         }))
     }
@@ -108,10 +108,10 @@ impl<'de> Deserializer<'de> for Probe<'_> {
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         let found = self.found;
         match self.json {
-            Json::Array(items) => {
+            Tree::Array(items) => {
                 visitor.visit_seq(SeqDeserializer::new(items.into_iter().map(|json| Probe { json, found })))
             }
-            Json::Object(_) => visitor.visit_map(self.members()),
+            Tree::Object(_) => visitor.visit_map(self.members()),
             scalar => scalar.deserialize_any(visitor),
         }
     }
@@ -146,7 +146,7 @@ impl<'de> Deserializer<'de> for Probe<'_> {
     ) -> Result<V::Value, Error> {
         self.note(name, variants);
         match self.json {
-            Json::String(variant) => visitor.visit_enum(variant.into_deserializer()),
+            Tree::String(variant) => visitor.visit_enum(variant.into_deserializer()),
             json => {
                 let (key, json) = json.as_object().unwrap().clone().into_iter().next().unwrap();
                 visitor.visit_enum(Variant {
@@ -175,7 +175,7 @@ impl<'de> EnumAccess<'de> for Variant<'_> {
 
     fn variant_seed<S: DeserializeSeed<'de>>(self, seed: S) -> Result<(S::Value, Self), Error> {
         let key = self.name.rsplit('.').next().unwrap().to_owned();
-        Ok((seed.deserialize(Json::String(key))?, self))
+        Ok((seed.deserialize(Tree::String(key))?, self))
     }
 }
 

@@ -3,6 +3,7 @@
 //! `crates/engine/corpus/README.md` says how to add a release's.
 
 mod coverage;
+mod mutations;
 mod samples;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -125,14 +126,14 @@ impl Case {
                             Err(StatementError::Engine(failure)) => panic!("{failure:?}"),
                         },
                         TaskKind::Http => Ok(http_value(200, &[], br#"{"id": 1}"#, 1)),
-                        TaskKind::Child => Ok(Value::Json(json!(["done"]))),
+                        TaskKind::Child => Ok(Value::from(json!(["done"]))),
                     };
                     Event::Finished { task: task.id, outcome, report: Report::default() }
                 }
                 None => {
                     match state.next_wake() {
                         Some(wake) => now = now.max(wake),
-                        None => SIGNALS.iter().for_each(|name| storage.add_signal(name, json!(count))),
+                        None => SIGNALS.iter().for_each(|name| storage.add_signal(name, Json::of(&count))),
                     }
                     lines.push(format!("at {now}"));
                     Event::Tick

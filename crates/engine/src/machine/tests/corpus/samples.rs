@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use outlast_graph::{Graph, NodeId, build};
-use serde_json::{Value as Json, json};
+use serde_json::{Value as Tree, json};
 
 use super::Case;
 use crate::machine::tests::driver::drive;
@@ -16,7 +16,7 @@ const ODD_JSON: &str = r#" { "b" : [1.50, -0, 1E5, 1e-7, 12345678901234567890123
     "a": {"rows": [{"n": 1, "s": "x"}, {"s": null, "n": 2.5}], "row_count": 2}, "t": "[true, {\"k\": \"v\"}]" } "#;
 
 /// One case for each event that `act` applies.
-fn recorded(graph: &str, input: Json, act: impl FnOnce(&mut Instance)) -> Vec<Case> {
+fn recorded(graph: &str, input: Tree, act: impl FnOnce(&mut Instance)) -> Vec<Case> {
     let mut instance = Instance::new(Graph::parse(graph).unwrap(), input);
     instance.cases = Some(Vec::new());
     act(&mut instance);
@@ -62,7 +62,7 @@ fn every_column() -> Value {
         (ColumnKind::Other, "point", "(1,2)"),
     ];
     let column = |(kind, name, _): (_, &str, _)| Column { name: name.into(), sql_type: name.into(), kind };
-    let rows = vec![cells.map(|(.., cell)| Some(cell.to_owned())).into(), vec![None; cells.len()]];
+    let rows = [cells.map(|(.., cell)| Some(cell)), cells.map(|_| None)].into_iter().collect();
     Value::Rows(Rows { columns: cells.map(column).into(), rows, changed: true })
 }
 
@@ -97,16 +97,16 @@ pub fn chosen() -> Vec<Case> {
     let instant = build::for_each("input", "item", &sleep(0), 8, false, false).unwrap();
     let retried = build::retry(&seq(&[&with_undo("a", "undo"), "b"]), 2, 0, 1.0, 0, None, None).unwrap();
     vec![
-        last(recorded(&retried, Json::Null, |run| {
+        last(recorded(&retried, Tree::Null, |run| {
             start(run);
             run.only(&["a"]);
             run.err("b");
             run.only(&["undo"]);
         })),
         last(recorded(&every_setting(), json!([1, 0]), start)),
-        last(recorded("SELECT 'plain SQL'", Json::Null, start)),
-        last(recorded(&seq(&crons.each_ref().map(String::as_str)), Json::Null, start)),
-        last(recorded(&templates, Json::Null, |run| {
+        last(recorded("SELECT 'plain SQL'", Tree::Null, start)),
+        last(recorded(&seq(&crons.each_ref().map(String::as_str)), Tree::Null, start)),
+        last(recorded(&templates, Tree::Null, |run| {
             start(run);
             run.finish("a", Ok(every_column()));
             run.finish("b", Ok(http_value(200, &[("A".into(), "b".into())], ODD_JSON.as_bytes(), 1)));
@@ -116,7 +116,7 @@ pub fn chosen() -> Vec<Case> {
             start(run);
             run.wait();
         })),
-        last(recorded(&join(&[&expect(&post("a"), "200"), "b"]), Json::Null, |run| {
+        last(recorded(&join(&[&expect(&post("a"), "200"), "b"]), Tree::Null, |run| {
             start(run);
             run.finish("a", Ok(http_value(429, &[("Retry-After".into(), "3".into())], b"later", 1)));
             let (task, failure) = (run.state.sql_tasks()[0], Failure::new("22012", "no").with_hint("Don't."));

@@ -22,7 +22,7 @@ impl Reference<'_> {
         for (index, (outcome, branch)) in branches.iter().enumerate() {
             line.cursor = line.cursor.max(branch.cursor);
             match outcome {
-                Outcome::Value(result) => results.push(result.to_json()),
+                Outcome::Value(result) => results.push(tree(result.to_json())),
                 Outcome::Failed(failure, origin) => {
                     decided.get_or_insert(prefixed(&format!("{what} {}", index + 1), failure, *origin));
                 }
@@ -40,7 +40,7 @@ impl Reference<'_> {
             decided = None;
         }
         let ending = decided.unwrap_or(if is_whole {
-            Outcome::Value(value(results.into()))
+            Outcome::Value(value(json!(results)))
         } else {
             Outcome::Stopped
         });
@@ -107,7 +107,7 @@ impl Reference<'_> {
             start.names.0.insert(each.item.clone(), Rc::new(item));
             let (mut outcome, mut branch) = self.branch(each.body, &start, &around.numbered(number));
             if let Some(failure) = can_handle(each.body, &outcome).filter(|_| each.collect_failures) {
-                outcome = Outcome::Value(value(json!({ "error": failure.to_json() })));
+                outcome = Outcome::Value(value(json!({ "error": tree(failure.to_json()) })));
                 failed += 1;
                 self.undo(&mut branch, 0, around.limit);
             }
@@ -131,10 +131,10 @@ impl Reference<'_> {
 
 pub(super) fn items(names: &Visible, each: &ForEach) -> Option<Vec<Value>> {
     match &*template::lookup(&each.source, names).unwrap() {
-        Value::Json(json) => Some(json.as_array()?.iter().cloned().map(Value::Json).collect()),
+        Value::Json(json) => Some(tree(json.clone()).as_array()?.iter().cloned().map(Value::from).collect()),
         Value::Rows(all) => {
             let one =
-                |row: &Vec<_>| Value::Rows(Rows { rows: vec![row.clone()], changed: false, ..all.clone() });
+                |row| Value::Rows(Rows { rows: Cells::from_iter([row]), changed: false, ..all.clone() });
             Some(all.rows.iter().map(one).collect())
         }
     }

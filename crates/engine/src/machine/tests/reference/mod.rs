@@ -11,10 +11,10 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use outlast_graph::{Condition, ForEach, Graph, Kind, NodeId, Sleep, StatusSet};
-use serde_json::{Value as Json, json};
+use serde_json::json;
 
 use super::graphs::SECOND;
-use super::instance::{Instance, body_of};
+use super::instance::{Instance, body_of, tree};
 use crate::machine::record::execution;
 use crate::*;
 
@@ -117,8 +117,8 @@ pub fn check(instance: &Instance) {
     assert_eq!(instance.state.failed_undos, reference.failed_undos as u64);
 }
 
-fn value(json: Json) -> Rc<Value> {
-    Rc::new(Value::Json(json))
+fn value(json: impl Into<Json>) -> Rc<Value> {
+    Rc::new(Value::Json(json.into()))
 }
 
 fn prefixed(prefix: &str, failure: &Failure, origin: Option<NodeId>) -> Outcome {
@@ -299,7 +299,7 @@ fn waited(kind: &Kind, record: &Record) -> Rc<Value> {
         Kind::Sleep(Sleep::For(micros)) => slept(micros),
         Kind::Sleep(Sleep::Until(instant)) => slept((instant - record.started_at).max(0)),
         Kind::Signal { ref name, timeout_seconds } => {
-            let timed_out = record.result().is_some_and(|result| result.to_json()["timed_out"] == true);
+            let timed_out = record.result().is_some_and(|result| tree(result.to_json())["timed_out"] == true);
             assert!(
                 !timed_out
                     || record.ended_at - record.started_at >= i64::from(timeout_seconds.unwrap()) * SECOND
@@ -311,7 +311,7 @@ fn waited(kind: &Kind, record: &Record) -> Rc<Value> {
 }
 
 fn judge(reply: Value, around: &Around, record: &Record) -> Outcome {
-    let status = reply.to_json()["status"].as_u64().unwrap() as u16;
+    let status = tree(reply.to_json())["status"].as_u64().unwrap() as u16;
     let is_fault = status >= 500 || (around.in_retry && status == 429);
     if around.expect.as_ref().map_or(!is_fault, |(_, statuses)| statuses.contains(status)) {
         return Outcome::Value(Rc::new(reply));

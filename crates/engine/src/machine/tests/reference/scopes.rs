@@ -56,7 +56,7 @@ impl Reference<'_> {
         let outcome = self.run(step, line, around);
         let Some(failure) = can_handle(id, &outcome) else { return outcome };
         self.undo(line, start, around.limit);
-        let outer = line.names.0.insert("error".into(), value(failure.to_json()));
+        let outer = line.names.0.insert("error".into(), value(tree(failure.to_json())));
         let outcome = self.run(handler, line, around);
         line.names.0.remove("error");
         line.names.0.extend(outer.map(|error| ("error".into(), error)));

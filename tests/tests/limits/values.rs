@@ -1,0 +1,112 @@
+//! Values within the limits take a few times their text. As trees, these took up to 140 times.
+
+use outlast_testkit::http::{Reply, Server};
+use outlast_testkit::{Session, literal};
+use serde_json::json;
+
+use crate::{MB, assert_within, measured, own_peak, peak_of, start};
+
+/// A JSON array of about this many bytes.
+fn array_of(item: &str, bytes: usize) -> String {
+    format!("[{}{item}]", format!("{item},").repeat(bytes / (item.len() + 1) - 2))
+}
+
+/// The peak of an executor that has done next to nothing.
+fn idle_executor(db: &Session) -> usize {
+    db.run(literal(format!("SELECT {} AS peak", own_peak())))["rows"][0]["peak"].as_u64().unwrap() as usize
+}
+
+/// Runs a graph, and then a step with these columns. Gives its row, and how far its executor's peak rose.
+fn then_select(db: &Session, graph: &str, columns: &str) -> (serde_json::Value, usize) {
+    let idle = idle_executor(db);
+    let step = literal(format!("SELECT {columns}, {} AS peak", own_peak()));
+    let mut row = db.run(format!("{graph} ~> {step}"))["rows"][0].take();
+    let peak = row.as_object_mut().unwrap().remove("peak").unwrap().as_u64().unwrap() as usize;
+    (row, peak.saturating_sub(idle))
+}
+
+#[test]
+fn paths_enter_two_replies_of_16_mb_of_nested_arrays() {
+    let (cluster, db) = start();
+    let body = array_of("[[[[[[[]]]]]]]", 16 * MB);
+    let server = Server::start(move |request| match request.path() {
+        "/large" => Reply::text(body.clone()),
+        "/held" => Reply::never(),
+        _ => Reply::text("ok"),
+    });
+    // While a request is in flight the dispatcher stays, so that its peak can be read.
+    db.execute(format!("SELECT net.http_get('{}', timeout_milliseconds => 600000)", server.url("/held")));
+    server.wait_for(1);
+    let dispatcher = || {
+        db.int(format!(
+            "SELECT {} FROM pg_stat_activity WHERE backend_type = 'pg_outlast dispatcher'",
+            peak_of("pid")
+        )) as usize
+    };
+    let idle = dispatcher();
+
+    let get = format!("df.http('{}', 'GET')", server.url("/large"));
+    let post = format!("df.http('{}', 'POST', '[$a.body.1]')", server.url("/"));
+    let graph = format!("({get} |=> 'a') ~> ({get} |=> 'b') ~> {post}");
+    let (row, executor) = then_select(&db, &graph, "'$a.body.0' AS a, '$b.body.1000000.0.0.0.0.0' AS b");
+    assert_eq!(row, json!({ "a": "[[[[[[[]]]]]]]", "b": "[[]]" }));
+    assert_eq!(server.requests()[3].text(), "[[[[[[[[]]]]]]]]");
+    assert_within("the executor", executor, 5, 32 * MB);
+    assert_within("the dispatcher", dispatcher() - idle, 5, 32 * MB);
+    cluster.assert_no_crash();
+}
+
+#[test]
+fn an_input_and_a_signal_of_12_mb_of_small_objects_reach_a_step() {
+    let (cluster, db) = start();
+    db.execute(format!(
+        "CREATE TABLE big AS SELECT t, t::jsonb AS j FROM (SELECT '{}' AS t) AS s",
+        array_of(r#"{"a":1}"#, 12 * MB)
+    ));
+    let step = literal(format!("SELECT $input.1500000.a + $s.data.0.a AS sum, {} AS peak", own_peak()));
+    db.execute(format!("SELECT df.define('w', (df.wait_for_signal('s') |=> 's') ~> {step})"));
+    let idle = idle_executor(&db);
+
+    let (id, submit) = measured(&cluster, "SELECT df.submit('w', j, key => 'k') FROM big");
+    let (_, printing) = measured(&cluster, "SELECT length(j::text) FROM big");
+    assert_within("df.submit, beyond printing its jsonb", submit.saturating_sub(printing), 5, 12 * MB);
+    let (_, signal) = measured(&cluster, &format!("SELECT df.signal('{id}', 's', t) FROM big"));
+    assert_within("df.signal", signal, 6, 12 * MB);
+
+    let row = db.result(&id)["rows"][0].take();
+    assert_eq!(row["sum"], 2);
+    assert_within("the executor", row["peak"].as_u64().unwrap() as usize - idle, 5, 24 * MB);
+    cluster.assert_no_crash();
+}
+
+#[test]
+fn a_result_of_many_small_rows_is_kept_as_text() {
+    let (cluster, db) = start();
+    let graph = "('SELECT 1 AS n FROM generate_series(1, 400000)' |=> 'r')";
+    let (row, executor) = then_select(&db, graph, "$r.row_count AS count, $r.rows.399999.n AS last");
+    assert_eq!(row, json!({ "count": 400_000, "last": 1 }));
+    // As outlast.max_result_size counts it. Running generate_series takes work_mem besides.
+    assert_within("the executor", executor, 8, 4 * MB);
+    cluster.assert_no_crash();
+}
+
+#[test]
+fn readers_hold_one_large_result_at_a_time() {
+    const COUNT: usize = 40;
+    let (cluster, db) = start();
+    let step = format!("'SELECT repeat(''x'', {MB}) AS x'");
+    let ids: Vec<String> = (0..COUNT).map(|_| db.start(&step)).collect();
+    let long = db.start(vec![&*step; COUNT].join(" ~> "));
+    assert!(ids.iter().chain([&long]).all(|id| db.finish(id) == "completed"));
+    for (large, from) in [
+        ("length(result::text)", format!("df.history('{long}')")),
+        ("length(result::text)", format!("df.nodes WHERE instance_id = '{long}' AND node_type = 'SQL'")),
+        ("length(output)", format!("df.list_instances(NULL, 100) WHERE instance_id <> '{long}'")),
+    ] {
+        let (count, peak) =
+            measured(&cluster, &format!("SELECT count(*) FILTER (WHERE {large} > {MB}) FROM {from}"));
+        assert_eq!(count, COUNT.to_string(), "{from}");
+        assert_within(&from, peak, 1, COUNT * MB * 2 / 3);
+    }
+    assert!(db.int(format!("SELECT length(output) FROM df.instance_executions('{long}')")) > MB as i64);
+}
