@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use outlast_engine::{Failure, cron};
+use outlast_engine::{Failure, Zone, cron};
 use outlast_graph::{GraphError, build};
 
 use crate::export;
@@ -146,7 +146,7 @@ fn df_sleep_until(call: &Call) -> Result<Reply, Failure> {
 
 fn df_wait_for_schedule(call: &Call) -> Result<Reply, Failure> {
     let expression = text(call, 0, "cron_expr");
-    cron::Schedule::parse(&expression, "UTC")?;
+    cron::Recurrence::parse(&expression, Zone::utc())?;
     built(call, build::wait_for_schedule(&expression))
 }
 

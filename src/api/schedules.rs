@@ -1,11 +1,11 @@
 //! Creating and steering schedules.
 
-use outlast_engine::schedule::{self, CatchUp, Timing};
+use outlast_engine::schedule::{self, CatchUp};
 use outlast_engine::{Failure, Micros, sqlstate};
 
 use super::{control, invalid, payload};
 use crate::export;
-use crate::pg::{Call, Interval, Reply, Timestamp, process, xact};
+use crate::pg::{Call, Interval, Reply, Timestamp, process, time_zone, xact};
 use crate::store::schedules::{self, Schedule};
 use crate::store::{Store, definitions};
 
@@ -27,6 +27,17 @@ fn period(store: &Store, text: &str) -> Result<Option<Micros>, Failure> {
     }
 }
 
+/// PostgreSQL also takes POSIX rules, in which `UTC+3` lies west of Greenwich. They all have a digit, and listing the
+/// names reads every zone's file, so only a name with a digit is looked for there.
+fn check_zone(store: &Store, name: &str) -> Result<(), Failure> {
+    const LISTED: &str =
+        r#"SELECT true FROM pg_timezone_names WHERE lower(name COLLATE "C") = lower($1 COLLATE "C")"#;
+    if name.contains(|c: char| c.is_ascii_digit()) && store.value::<bool>(LISTED, &[&name]).is_none() {
+        return Err(time_zone::unknown(name));
+    }
+    time_zone::named(name).map(drop)
+}
+
 fn df_schedule(call: &Call) -> Result<Reply, Failure> {
     let [name, cron, workflow, timezone, overlap] =
         [(0, "name"), (1, "cron"), (2, "workflow"), (3, "timezone"), (4, "overlap")]
@@ -39,11 +50,11 @@ fn df_schedule(call: &Call) -> Result<Reply, Failure> {
             invalid(format!("invalid overlap \"{overlap}\"")).with_hint("Use 'skip', 'queue' or 'allow'.")
         );
     }
-    // An interval has no use for the zone, but a wrong one is still a slip.
-    Timing::cron("@daily", &timezone)?;
     xact::require_writable(c"df.schedule()");
     let store = Store::open()?;
     store.execute("SELECT outlast._require_name('schedule', $1)", &[&name]);
+    // An interval has no use for the zone, but a wrong one is still a slip.
+    check_zone(&store, &timezone)?;
     let (period, caller) = (period(&store, &cron)?, control::submitter(None)?);
 
     let old = loop {

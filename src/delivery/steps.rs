@@ -119,6 +119,7 @@ pub fn record(store: &Store, finished: &[(RequestingStep, &Attempt)]) {
         let report = Report {
             started_at: Some(attempt.started_at),
             not_sent: !attempt.maybe_sent(),
+            maybe_repeat: attempt.maybe_repeat,
             ..Report::default()
         };
         inbox::post(

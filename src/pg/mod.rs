@@ -26,6 +26,7 @@ pub mod statement;
 pub mod statement_log;
 pub mod table;
 pub mod text;
+pub mod time_zone;
 #[cfg(not(any(feature = "pg15", feature = "pg16")))]
 mod transaction_timeout;
 pub mod trigger_guard;

@@ -142,10 +142,12 @@ impl<'a> LockedInstance<'a> {
     pub fn apply(&mut self, event: Event) {
         match (self.cursor.start_at, &event) {
             (None, _) => {}
-            (Some(_), Event::Cancel { .. }) => {
+            (Some(_), Event::Cancel { reason }) => {
                 self.cursor.start_at = None;
                 if self.state.is_ended() {
-                    self.apply(Event::RetryFailed);
+                    let commands =
+                        self.transition(|machine, state, now| machine.cancel_retry(state, reason, now));
+                    return self.carry_out(commands);
                 }
             }
             // Paused before its start, it takes no slot in its queue, and its timeouts don't run.
@@ -159,7 +161,7 @@ impl<'a> LockedInstance<'a> {
             // Signals are kept, and outcomes are stale.
             (Some(_), _) => return,
         }
-        let commands = self.transition(event);
+        let commands = self.transition(|machine, state, now| machine.apply(state, event, now));
         self.carry_out(commands);
     }
 
@@ -178,11 +180,14 @@ impl<'a> LockedInstance<'a> {
         self.apply(Event::Finished { task, outcome: Err(failure), report: Report::default() });
     }
 
-    fn transition(&mut self, event: Event) -> Vec<Command> {
+    fn transition(
+        &mut self,
+        change: impl FnOnce(Machine, &mut State, Micros) -> Result<Vec<Command>, Failure>,
+    ) -> Vec<Command> {
         let storage = Blobs { store: self.store, instance: self.instance.number };
         let machine =
             Machine { graph: &self.instance.graph, context: &self.instance.context, storage: &storage };
-        machine.apply(&mut self.state, event, self.now).unwrap_or_else(|failure| crate::pg::raise(failure))
+        change(machine, &mut self.state, self.now).unwrap_or_else(|failure| crate::pg::raise(failure))
     }
 
     fn carry_out(&mut self, commands: Vec<Command>) {

@@ -8,7 +8,7 @@ use super::launch::{self, Launch, Source};
 use super::queues::{Placement, SCHEDULE_PREFIX};
 use super::{Owner, Store, cursor, definitions};
 use crate::pg::error::{self, Level};
-use crate::pg::{Interval, Timestamp, WorkError, catalog, process, spi, xact};
+use crate::pg::{Interval, Timestamp, WorkError, catalog, process, spi, time_zone, xact};
 use crate::wakeups;
 
 /// Each start is a subtransaction, and more than 64 of those slow every snapshot in the cluster.
@@ -85,7 +85,7 @@ pub fn remove(store: &Store, name: &str) {
 
 impl Schedule {
     pub fn timing(&self) -> Result<Timing, Failure> {
-        self.period.map_or_else(|| Timing::cron(&self.cron, &self.timezone), Timing::every)
+        self.period.map_or_else(|| Timing::cron(&self.cron, time_zone::named(&self.timezone)?), Timing::every)
     }
 
     /// Takes the name, unless a schedule has it. `save` fills the row in.

@@ -1,11 +1,10 @@
 //! Cron expressions in a time zone.
 
 use chrono::DateTime;
-use chrono_tz::Tz;
 use croner::Cron;
 use croner::parser::{CronParser, FixedTimeRule};
 
-use crate::{Failure, Micros, sqlstate};
+use crate::{Failure, Micros, Zone, sqlstate};
 
 const MAX_EXPRESSION_BYTES: usize = 1000;
 
@@ -14,13 +13,13 @@ const MAX_EXPRESSION_BYTES: usize = 1000;
 /// When clocks change, a job at fixed times runs once: at the end of a skipped hour, or in the
 /// first pass of a repeated one. A job with `*` or a step in its time follows the real clock.
 #[derive(Clone, Debug)]
-pub struct Schedule {
+pub struct Recurrence {
     cron: Cron,
-    zone: Tz,
+    zone: Zone,
 }
 
-impl Schedule {
-    pub fn parse(cron_expr: &str, time_zone: &str) -> Result<Self, Failure> {
+impl Recurrence {
+    pub fn parse(cron_expr: &str, zone: Zone) -> Result<Self, Failure> {
         let invalid = |message: String| {
             Failure::new(sqlstate::INVALID_PARAMETER_VALUE, message).with_hint(
                 "Give minute, hour, day, month and weekday, such as '0 9 * * MON-FRI', or '@daily'.",
@@ -36,7 +35,7 @@ impl Schedule {
         let cron = parser
             .parse(&normalize(cron_expr))
             .map_err(|error| invalid(format!("Invalid cron expression '{cron_expr}': {error}")))?;
-        Ok(Self { cron, zone: zone(time_zone)? })
+        Ok(Self { cron, zone })
     }
 
     /// The first tick strictly after the instant; `None` if there is none, as for 30 February.
@@ -44,8 +43,8 @@ impl Schedule {
         // Ticks are whole seconds, and the library handles the years 1 to 5000.
         let start = DateTime::from_timestamp(instant.div_euclid(1_000_000), 0)
             .filter(|start| (1..croner::YEAR_UPPER_LIMIT).contains(&chrono::Datelike::year(start)))?;
-        let next = self.cron.find_next_occurrence(&start.with_timezone(&self.zone), false).ok()?;
-        Some(next.timestamp_micros())
+        let next = self.cron.find_next_occurrence(&self.zone.at(start.timestamp())?, false).ok()?;
+        Some(next.seconds * 1_000_000)
     }
 }
 
@@ -60,14 +59,4 @@ fn normalize(cron_expr: &str) -> String {
         [_, _, _, _, _, last] if has_year(last) => format!("0 {text}"),
         _ => text,
     }
-}
-
-/// Like PostgreSQL, ignores the case of the name.
-fn zone(name: &str) -> Result<Tz, Failure> {
-    let any_case =
-        || chrono_tz::TZ_VARIANTS.iter().copied().find(|zone| zone.name().eq_ignore_ascii_case(name));
-    name.parse().ok().or_else(any_case).ok_or_else(|| {
-        Failure::new(sqlstate::INVALID_PARAMETER_VALUE, format!("time zone \"{name}\" not recognized"))
-            .with_hint("Give an IANA name, such as 'Europe/Paris'.")
-    })
 }

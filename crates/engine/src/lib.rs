@@ -13,6 +13,7 @@ pub mod schedule;
 pub mod simulate;
 pub mod template;
 mod value;
+mod zone;
 
 pub use cells::Cells;
 pub use failure::{Failure, HttpFailure};
@@ -25,6 +26,7 @@ pub use machine::{
 pub use outlast_graph::sqlstate;
 pub use rows::{Column, ColumnKind, Rows};
 pub use value::Value;
+pub use zone::Zone;
 
 /// An instant, in microseconds since the Unix epoch.
 pub type Micros = i64;

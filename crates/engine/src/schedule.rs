@@ -1,6 +1,6 @@
 //! Which of a schedule's ticks to start, given the next that is owed and the time.
 
-use crate::{Failure, Micros, cron, sqlstate};
+use crate::{Failure, Micros, Zone, cron, sqlstate};
 
 const SECOND: Micros = 1_000_000;
 /// A tick that is found this late still counts as on time, so that a restart doesn't cost a nightly job.
@@ -13,7 +13,7 @@ const PERIODS: std::ops::RangeInclusive<Micros> = SECOND / 10..=366 * 86_400 * S
 
 #[derive(Clone, Debug)]
 pub enum Timing {
-    Cron(Box<cron::Schedule>),
+    Cron(Box<cron::Recurrence>),
     Every(Micros),
 }
 
@@ -55,8 +55,8 @@ pub fn is_cron(text: &str) -> bool {
 }
 
 impl Timing {
-    pub fn cron(expression: &str, time_zone: &str) -> Result<Self, Failure> {
-        Ok(Self::Cron(Box::new(cron::Schedule::parse(expression, time_zone)?)))
+    pub fn cron(expression: &str, zone: Zone) -> Result<Self, Failure> {
+        Ok(Self::Cron(Box::new(cron::Recurrence::parse(expression, zone)?)))
     }
 
     pub fn every(period: Micros) -> Result<Self, Failure> {

@@ -128,3 +128,14 @@ fn a_step_can_pause_its_own_instance_before_the_next_statement() {
     db.result(&id);
     assert_eq!(log(&db), "later");
 }
+
+#[test]
+fn cancelling_a_retry_that_has_not_started_runs_no_undo() {
+    let (_cluster, db) = start();
+    let server = Server::start(|_| Reply::status(503));
+    let id = db.start(format!("df.with_undo(df.http('{}'), note('refund'))", server.url("/")));
+    failure(&db, &id);
+    db.execute(format!("BEGIN; SELECT df.retry_failed('{id}'); SELECT df.cancel('{id}'); COMMIT"));
+    await_all(&db);
+    assert_eq!((db.finish(&id), log(&db), server.request_count()), ("cancelled".into(), String::new(), 1));
+}

@@ -84,3 +84,28 @@ fn a_failed_undo_shows_is_kept_and_can_be_retried() {
     db.wait_for("SELECT count(*) FROM df.runs", 0);
     assert_eq!(log(&db), "a b c -b -a -c");
 }
+
+#[test]
+fn a_409_while_an_unanswered_charge_is_under_way_is_retried_and_refunds_nothing() {
+    let (cluster, db) = start();
+    let attempts = std::sync::atomic::AtomicUsize::new(0);
+    let server =
+        Server::start(move |_| match attempts.fetch_add(1, std::sync::atomic::Ordering::SeqCst) % 3 {
+            0 => Reply::never(),
+            1 => Reply::status(409),
+            _ => Reply::status(201),
+        });
+    let saga = |seconds: u32| {
+        let charge = format!("df.http('{}', timeout_seconds => {seconds})", server.url("/"));
+        format!("df.with_undo(df.expect(df.retry({charge}, delay => '10 ms')), note('refund'))")
+    };
+    assert_eq!(db.run(saga(1))["status"], 201);
+
+    // The answer is lost to a crash, so that the retry has seen no failure before the 409.
+    let id = db.start(saga(600));
+    server.wait_for(4);
+    cluster.kill_and_restart();
+    let db = cluster.connect();
+    assert_eq!(db.result(&id)["status"], 201);
+    assert_eq!(log(&db), "");
+}

@@ -201,3 +201,25 @@ fn many_schedules_that_are_due_together_each_tick() {
     db.wait_for("SELECT count(*) FROM df.schedules WHERE skipped > 0", 150);
     assert_eq!(db.int("SELECT count(DISTINCT label) FROM df.runs"), 150);
 }
+
+#[test]
+fn a_schedule_keeps_the_servers_own_time_in_every_zone_that_it_has() {
+    let (_cluster, db) = start();
+    db.execute("SELECT df.define('job', 'SELECT 1')");
+    // In two years, so that none ticks. Half a year apart, so that one is in daylight saving time.
+    db.execute(
+"DO $$ DECLARE
+            year int := extract(year FROM now()) + 2; zone text; month int; next timestamptz;
+        BEGIN
+            FOR zone, month IN SELECT name, m FROM pg_timezone_names, unnest('{1,7}'::int[]) AS m
+                               WHERE name !~ '[0-9]|^posix/' OR name = 'Etc/GMT+5' LOOP
+                next := df.schedule('s', format('0 9 15 %s * %s', month, year), 'job', lower(zone));
+                PERFORM set_config('TimeZone', zone, true);
+                ASSERT next::timestamp = make_timestamp(year, month, 15, 9, 0, 0), format('%s in %s', next, zone);
+            END LOOP;
+        END $$");
+    for zone in ["Mars/Olympus", "UTC+3", "../zoneinfo/UTC", ""] {
+        let error = db.error(format!("SELECT df.schedule('s', '@daily', 'job', '{zone}')"));
+        assert!(error.code == "22023" && error.message.contains("not recognized"), "{zone}: {error:?}");
+    }
+}

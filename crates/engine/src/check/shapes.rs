@@ -3,7 +3,8 @@
 use outlast_graph::{Condition, Graph, Kind, NodeId, build};
 
 use super::Finding;
-use crate::cron::Schedule;
+use crate::Zone;
+use crate::cron::Recurrence;
 
 const PRECEDENCE: &str = "operator_precedence";
 
@@ -102,7 +103,7 @@ fn has_next_step(graph: &Graph, id: NodeId) -> bool {
 }
 
 fn schedule(id: NodeId, cron: &str) -> Option<Finding> {
-    let failure = Schedule::parse(cron, "UTC").err()?;
+    let failure = Recurrence::parse(cron, Zone::utc()).err()?;
     Some(Finding {
         node: id,
         error: true,

@@ -132,7 +132,7 @@ impl Transition<'_> {
             }
             (Kind::Retry { step, policy }, FrameData::Retry(attempts))
                 if attempts.number.saturating_sub(attempts.forgiven) < policy.max_attempts
-                    && policy.covers(&failure.sqlstate, failure.status()) =>
+                    && (policy.covers(&failure.sqlstate, failure.status()) || self.is_overlap(failure)) =>
             {
                 self.abandon_scope(id, depth, *step, failure, true);
                 self.next_attempt(id, *step, policy, failure);

@@ -9,6 +9,11 @@ pub fn idempotency_key(seed: &[u8; 16], node: NodeId, path: &[u64], generation: 
     uuid::Builder::from_random_bytes(bytes).into_uuid().to_string()
 }
 
+/// A short form of the idempotency key, for the state to know the request by.
+pub fn request_id(seed: &[u8; 16], node: NodeId, path: &[u64], generation: u64) -> u64 {
+    (digest(b'k', seed, node, path, generation) >> 64) as u64
+}
+
 /// From 0 up to 1, for one attempt of a retry.
 pub fn jitter(seed: &[u8; 16], node: NodeId, path: &[u64], attempt: u32) -> f64 {
     f64::from(digest(b'j', seed, node, path, attempt.into()) as u32) / (f64::from(u32::MAX) + 1.0)

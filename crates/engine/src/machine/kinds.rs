@@ -54,6 +54,14 @@ impl TaskKind {
         }
     }
 
+    /// Whether every attempt reaches its server under one key, by which that server can tell a repeat.
+    pub(super) fn has_idempotency_key(self) -> bool {
+        match self {
+            Self::Http => true,
+            Self::Sql | Self::Child => false,
+        }
+    }
+
     /// Whether the host still reports the end of a task that is taken back, and the thread waits for that.
     pub(super) fn ends_after_abandon(self) -> bool {
         match self {

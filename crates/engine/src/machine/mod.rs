@@ -17,6 +17,7 @@ mod heap;
 mod keys;
 mod kinds;
 mod names;
+mod overlaps;
 mod protocol;
 mod record;
 mod repair;
@@ -104,6 +105,19 @@ impl Machine<'_> {
         let mut state = State { last_id: source.state.last_id, paused_at: Some(now), ..State::default() };
         let commands = Transition::new(*self, &mut state, now).fork(&source, node)?;
         Ok((state, commands))
+    }
+
+    /// Cancels an instance that has ended and was waiting for its [`Event::RetryFailed`].
+    ///
+    /// As two events, the first would issue the failed step again. The second would take that back with its outcome
+    /// unknown, and run an undo for a request that was never sent.
+    pub fn cancel_retry(
+        &self,
+        state: &mut State,
+        reason: &str,
+        now: Micros,
+    ) -> Result<Vec<Command>, Failure> {
+        Transition::new(*self, state, now).cancel_retry(reason)
     }
 
     /// Whether [`Event::RetryFailed`] would do anything, and if not, why.

@@ -109,6 +109,9 @@ pub struct Report {
     /// An HTTP failure that certainly reached no server.
     #[serde(rename = "n", skip_serializing_if = "is_default")]
     pub not_sent: bool,
+    /// The host may have sent the request before, and lost the answer, as in a restart.
+    #[serde(rename = "p", skip_serializing_if = "is_default")]
+    pub maybe_repeat: bool,
     #[serde(rename = "c", skip_serializing_if = "is_default")]
     pub child: Option<String>,
 }

@@ -21,43 +21,66 @@ pub struct BadReply {
     pub origin: Option<NodeId>,
 }
 
-pub fn judge(graph: &Graph, facts: NodeFacts, task: Task, value: &Value) -> Result<(), Box<BadReply>> {
-    let Value::Json(reply) = value else { return Ok(()) };
-    let reply = reply.root();
-    let refuse = |failure, origin| Err(Box::new(BadReply { failure, origin }));
-    if task.kind == TaskKind::Child && reply.depth() > MAX_CHILD_RESULT_DEPTH {
-        let message = format!("the child's result nests more than {MAX_CHILD_RESULT_DEPTH} levels deep");
-        return refuse(Failure::new(sqlstate::STATEMENT_TOO_COMPLEX, message), None);
+/// The status of an HTTP result, which a child's may be too.
+pub fn status(value: &Value) -> Option<u16> {
+    let Value::Json(reply) = value else { return None };
+    let status = reply.root().get("status")?.text().parse().ok()?;
+    (reply.root().get("ok")?.json_type() == JsonType::Bool).then_some(status)
+}
+
+/// What a task came back with.
+pub struct TaskResult<'a> {
+    pub value: &'a Value,
+    pub status: Option<u16>,
+    /// The status may only mean that an earlier attempt is still under way.
+    pub overlaps: bool,
+}
+
+impl TaskResult<'_> {
+    pub fn judge(self, graph: &Graph, facts: NodeFacts, task: Task) -> Result<(), Box<BadReply>> {
+        let Value::Json(reply) = self.value else { return Ok(()) };
+        let reply = reply.root();
+        let refuse = |failure, origin| Err(Box::new(BadReply { failure, origin }));
+        if task.kind == TaskKind::Child && reply.depth() > MAX_CHILD_RESULT_DEPTH {
+            let message = format!("the child's result nests more than {MAX_CHILD_RESULT_DEPTH} levels deep");
+            return refuse(Failure::new(sqlstate::STATEMENT_TOO_COMPLEX, message), None);
+        }
+        let Some(status) = self.status else { return Ok(()) };
+        let expected = facts.expect.and_then(|expect| match &graph.node(expect).kind {
+            Kind::Expect { statuses, .. } => Some(statuses),
+            _ => None,
+        });
+        let is_fault = match task.kind {
+            TaskKind::Http => {
+                status >= 500 || (facts.in_retry && (matches!(status, 408 | 429) || self.overlaps))
+            }
+            TaskKind::Sql | TaskKind::Child => false,
+        };
+        if expected.map_or(!is_fault, |statuses| statuses.contains(status)) {
+            return Ok(());
+        }
+        let body = reply.get("body").and_then(JsonRef::as_str).unwrap_or_default();
+        let separator = if body.is_empty() { "" } else { ": " };
+        let message = format!("HTTP request returned {status}{separator}{}", clip(&body, QUOTED_BYTES));
+        let (sqlstate, message) = if self.overlaps {
+            (
+                sqlstate::TRANSACTION_RESOLUTION_UNKNOWN,
+                format!("outcome unknown: an earlier attempt got no answer, and then the {message}"),
+            )
+        } else {
+            (sqlstate::EXTERNAL_ROUTINE_EXCEPTION, message)
+        };
+        let failure = Failure {
+            detail: expected.map(|statuses| format!("The expected statuses are {statuses}.")),
+            ..Failure::new(sqlstate, message).with_http(HttpFailure {
+                status,
+                body: clip(&body, KEPT_BYTES).to_owned(),
+                retry_after: reply
+                    .get("headers")
+                    .and_then(|headers| headers.get("retry-after")?.as_str())
+                    .map(String::from),
+            })
+        };
+        refuse(failure, facts.expect.filter(|_| !is_fault))
     }
-    let status = reply.get("status").and_then(|status| status.text().parse::<u16>().ok());
-    let Some(status) = status.filter(|_| reply.get("ok").is_some_and(|ok| ok.json_type() == JsonType::Bool))
-    else {
-        return Ok(());
-    };
-    let expected = facts.expect.and_then(|expect| match &graph.node(expect).kind {
-        Kind::Expect { statuses, .. } => Some(statuses),
-        _ => None,
-    });
-    let is_fault = match task.kind {
-        TaskKind::Http => status >= 500 || (facts.in_retry && matches!(status, 408 | 429)),
-        TaskKind::Sql | TaskKind::Child => false,
-    };
-    if expected.map_or(!is_fault, |statuses| statuses.contains(status)) {
-        return Ok(());
-    }
-    let body = reply.get("body").and_then(JsonRef::as_str).unwrap_or_default();
-    let separator = if body.is_empty() { "" } else { ": " };
-    let message = format!("HTTP request returned {status}{separator}{}", clip(&body, QUOTED_BYTES));
-    let failure = Failure {
-        detail: expected.map(|statuses| format!("The expected statuses are {statuses}.")),
-        ..Failure::new(sqlstate::EXTERNAL_ROUTINE_EXCEPTION, message).with_http(HttpFailure {
-            status,
-            body: clip(&body, KEPT_BYTES).to_owned(),
-            retry_after: reply
-                .get("headers")
-                .and_then(|headers| headers.get("retry-after")?.as_str())
-                .map(String::from),
-        })
-    };
-    refuse(failure, facts.expect.filter(|_| !is_fault))
 }

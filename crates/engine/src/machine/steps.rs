@@ -7,9 +7,9 @@ use super::protocol::{Command, Report, TaskId, TaskKind};
 use super::thread::{At, FrameData, NodeExit, Task, ThreadId};
 use super::transition::Transition;
 use super::{keys, replies};
-use crate::cron::Schedule;
+use crate::cron::Recurrence;
 
-use crate::{Failure, HttpBody, HttpCall, Json, Value, sqlstate, template};
+use crate::{Failure, HttpBody, HttpCall, Json, Value, Zone, sqlstate, template};
 
 impl Transition<'_> {
     pub fn start_step(&mut self, id: ThreadId, node: NodeId) -> Result<(), Failure> {
@@ -41,7 +41,7 @@ impl Transition<'_> {
                         format!("No upcoming schedule found for '{cron}'"),
                     )
                 };
-                let next = Schedule::parse(cron, "UTC")?.next_after(now).ok_or_else(never)?;
+                let next = Recurrence::parse(cron, Zone::utc())?.next_after(now).ok_or_else(never)?;
                 self.start_wait(id, node, Some(next));
             }
             Kind::Signal { timeout_seconds, .. } => {
@@ -94,14 +94,22 @@ impl Transition<'_> {
             Err(failure) => {
                 if task.kind.is_unknown_after_failure(&report) {
                     self.note_uncertain(id);
+                    self.note_unanswered(id, task);
                 }
                 // A child's failure names a node of the child's graph.
                 return self.fail_step(place, Failure { node: None, ..failure }, None, report);
             }
         };
-        if let Err(bad_reply) = replies::judge(self.graph, self.analysis.facts(task.node), task, &value) {
+        let status = replies::status(&value);
+        let overlaps = status.is_some_and(|status| self.note_reply(id, task, status, &report));
+        let reply = replies::TaskResult { value: &value, status, overlaps };
+        if let Err(bad_reply) = reply.judge(self.graph, self.analysis.facts(task.node), task) {
+            if overlaps {
+                self.note_uncertain(id);
+            }
             return self.fail_step(place, bad_reply.failure, bad_reply.origin, report);
         }
+        self.note_answered(id, task);
         if matches!(&value, Value::Rows(rows) if rows.changed) {
             self.note_changed_rows(id);
         }
@@ -132,6 +140,7 @@ impl Transition<'_> {
             self.commands.push(Command::Abandon { task: task.id, kind: task.kind });
             if task.kind.is_unknown_after_abandon() {
                 self.note_uncertain(id);
+                self.note_unanswered(id, task);
             }
         }
         self.record_abandoned(self.place(id, task.node, task.since));

@@ -233,6 +233,9 @@ pub struct Attempts {
     /// The next generation of each `with_undo` that was undone. Only the outermost retry keeps these.
     #[serde(rename = "g", skip_serializing_if = "is_default")]
     pub generations: BTreeMap<NodeId, u64>,
+    /// The requests that a server may still be working on, oldest first. Only the outermost retry keeps these.
+    #[serde(rename = "u", skip_serializing_if = "is_default")]
+    pub unanswered: Vec<u64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -82,9 +82,7 @@ impl<'a> Transition<'a> {
         if !makes_sense {
             return Ok(Vec::new());
         }
-        if !self.state.fits(self.graph) {
-            return Err(codec::damaged().with_detail("The instance's state doesn't fit its graph."));
-        }
+        self.check_fits()?;
         match event {
             Event::Start => self.start(),
             Event::Tick => {}
@@ -95,6 +93,22 @@ impl<'a> Transition<'a> {
             Event::RetryFailed => self.retry_failed(),
         }
         self.finish()
+    }
+
+    pub fn cancel_retry(mut self, reason: &str) -> Result<Vec<Command>, Failure> {
+        repair::check(self.state)?;
+        self.check_fits()?;
+        // No thread moves before `finish`, by when each finds that it is stopping.
+        self.retry_failed();
+        self.cancel(reason);
+        self.finish()
+    }
+
+    fn check_fits(&self) -> Result<(), Failure> {
+        if self.state.fits(self.graph) {
+            return Ok(());
+        }
+        Err(codec::damaged().with_detail("The instance's state doesn't fit its graph."))
     }
 
     fn start(&mut self) {

@@ -1,5 +1,5 @@
 use chrono::DateTime;
-use outlast_engine::cron::Schedule;
+use outlast_engine::cron::Recurrence;
 
 use crate::assert_fails;
 
@@ -10,7 +10,7 @@ fn instant(text: &str) -> i64 {
 }
 
 fn ticks(cron: &str, zone: &str, after: i64) -> impl Iterator<Item = i64> {
-    let schedule = Schedule::parse(cron, zone).unwrap();
+    let schedule = Recurrence::parse(cron, crate::zone(zone)).unwrap();
     std::iter::successors(schedule.next_after(after), move |last| schedule.next_after(*last))
 }
 
@@ -79,7 +79,7 @@ fn a_thousand_ticks_match_an_independent_calendar() {
 
 #[test]
 fn a_fixed_time_runs_once_across_both_clock_changes() {
-    let zone = "america/new_york";
+    let zone = "America/New_York";
     assert_ticks(
         "30 2 * * *",
         zone,
@@ -103,7 +103,7 @@ fn a_repeating_time_keeps_its_pace_across_both_clock_changes() {
 
 #[test]
 fn a_late_start_does_not_shift_the_tick() {
-    let schedule = Schedule::parse("* * * * *", "UTC").unwrap();
+    let schedule = Recurrence::parse("* * * * *", crate::zone("UTC")).unwrap();
     for late in [0, 1, 999_999, MINUTE - 1] {
         assert_eq!(schedule.next_after(MINUTE + late), Some(2 * MINUTE));
     }
@@ -119,9 +119,29 @@ fn six_fields_begin_with_seconds_unless_they_end_with_a_year() {
 fn bad_schedules_are_refused_and_impossible_ones_never_tick() {
     for cron in ["", "* * * *", "60 * * * *", "* * * * 8", "*/0 * * * *", "@reboot", "é", &"1,".repeat(999)]
     {
-        assert_fails(Schedule::parse(cron, "UTC"), "Invalid cron expression");
+        assert_fails(Recurrence::parse(cron, crate::zone("UTC")), "Invalid cron expression");
     }
-    assert_fails(Schedule::parse("@daily", "Mars/Olympus"), "not recognized");
     assert_eq!(ticks("0 0 30 2 *", "UTC", instant("2031-01-01T00:00")).next(), None);
     assert_eq!(ticks("@daily", "Asia/Tokyo", i64::MAX).next(), None);
+}
+
+#[test]
+fn a_zone_that_is_known_only_by_its_offsets_ticks_as_the_cron_librarys_own_does() {
+    use croner::parser::{CronParser, FixedTimeRule};
+    // A half-hour change, a skipped day, a change at midnight, and two changes a month apart.
+    for name in ["Australia/Lord_Howe", "Pacific/Apia", "America/Sao_Paulo", "Africa/Casablanca"] {
+        for cron in ["15 2 * * *", "30 0,23 * * *", "*/50 0-3,23 * * *"] {
+            let start = DateTime::from_timestamp_micros(instant("2011-09-01T00:00")).unwrap();
+            let parsed =
+                CronParser::builder().fixed_time_rule(FixedTimeRule::NoWildcard).build().parse(cron).unwrap();
+            let next = |last: &DateTime<chrono_tz::Tz>| parsed.find_next_occurrence(last, false).ok();
+            let expected = std::iter::successors(next(&start.with_timezone(&name.parse().unwrap())), next)
+                .map(|tick| tick.timestamp_micros())
+                .take_while(|tick| *tick < instant("2012-09-01T00:00"));
+            assert!(
+                expected.zip(ticks(cron, name, start.timestamp_micros())).all(|(a, b)| a == b),
+                "{cron} in {name}"
+            );
+        }
+    }
 }

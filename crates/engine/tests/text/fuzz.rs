@@ -1,4 +1,4 @@
-use outlast_engine::cron::Schedule;
+use outlast_engine::cron::Recurrence;
 use outlast_engine::{ColumnKind, check, template};
 use outlast_graph::Graph;
 use proptest::prelude::*;
@@ -91,7 +91,7 @@ proptest! {
 
     #[test]
     fn no_cron_expression_panics_and_ticks_move_forward(fields in soup(CRON_FIELDS, 8), now in 0..4_000_000_000_000_000_i64) {
-        if let Ok(schedule) = Schedule::parse(&fields.join(" "), "Australia/Lord_Howe") {
+        if let Ok(schedule) = Recurrence::parse(&fields.join(" "), crate::zone("Australia/Lord_Howe")) {
             prop_assert!(schedule.next_after(now).is_none_or(|next| next > now));
         }
     }

@@ -85,6 +85,14 @@ fn assert_fails<T: std::fmt::Debug>(result: Result<T, Failure>, phrase: &str) ->
     failure
 }
 
+fn zone(name: &str) -> outlast_engine::Zone {
+    use chrono::{Offset, TimeZone};
+    let zone: chrono_tz::Tz = name.parse().unwrap();
+    outlast_engine::Zone::new(move |seconds| {
+        zone.timestamp_opt(seconds, 0).unwrap().offset().fix().local_minus_utc().into()
+    })
+}
+
 fn seeded(cases: u32) -> ProptestConfig {
     ProptestConfig {
         cases,

@@ -31,7 +31,8 @@ fn a_thousand_late_ticks_do_not_drift() {
 
 #[test]
 fn a_nightly_tick_starts_once_a_night_across_both_clock_changes() {
-    let (timing, from) = (Timing::cron("30 2 * * *", "Europe/Paris").unwrap(), at("2026-01-01T00:00:00Z"));
+    let (timing, from) =
+        (Timing::cron("30 2 * * *", crate::zone("Europe/Paris")).unwrap(), at("2026-01-01T00:00:00Z"));
     for catch_up in [CatchUp::None, CatchUp::Last, CatchUp::All] {
         let ticks = started(&timing, from, (1..365 * 48).map(|n| from + n * HOUR / 2 + SECOND), catch_up);
         let days: Vec<i64> = ticks.iter().map(|tick| (tick - from) / (24 * HOUR)).collect();
@@ -44,13 +45,13 @@ fn a_nightly_tick_starts_once_a_night_across_both_clock_changes() {
 #[test]
 fn a_clock_that_is_stepped_back_repeats_no_tick() {
     let looks = [10, 20, 30, 5, 10, 20, 30, 40].into_iter().map(|seconds| seconds * SECOND);
-    let ticks = started(&Timing::cron("*/10 * * * * *", "UTC").unwrap(), 0, looks, CatchUp::All);
+    let ticks = started(&Timing::cron("*/10 * * * * *", crate::zone("UTC")).unwrap(), 0, looks, CatchUp::All);
     assert_eq!(ticks, [10, 20, 30, 40].map(|seconds| seconds * SECOND));
 }
 
 #[test]
 fn catch_up_says_which_missed_ticks_start() {
-    let hourly = Timing::cron("@hourly", "UTC").unwrap();
+    let hourly = Timing::cron("@hourly", crate::zone("UTC")).unwrap();
     let due = |now, catch_up| hourly.due(HOUR, now, catch_up, 2);
     let (late, next) = (3 * HOUR + 61 * SECOND, Some(4 * HOUR));
     assert_eq!(due(late, CatchUp::None), Due { ticks: vec![], next });
@@ -61,7 +62,7 @@ fn catch_up_says_which_missed_ticks_start() {
 
 #[test]
 fn the_last_of_millions_of_missed_ticks_is_found() {
-    let january = Timing::cron("* * * * JAN *", "UTC").unwrap();
+    let january = Timing::cron("* * * * JAN *", crate::zone("UTC")).unwrap();
     let due = january.due(at("2020-01-01T00:00:00Z"), at("2026-03-15T00:00:00Z"), CatchUp::Last, 1);
     assert_eq!(tick_name(due.ticks[0]), "2026-01-31T23:59:59Z");
     assert_eq!(due.next, Some(at("2027-01-01T00:00:00Z")));

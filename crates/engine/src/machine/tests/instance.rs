@@ -111,6 +111,13 @@ impl Instance {
         commands
     }
 
+    pub fn cancel_retry(&mut self) -> Vec<Command> {
+        let mut state = std::mem::take(&mut self.state);
+        let commands = self.machine().cancel_retry(&mut state, "stop", self.now).unwrap();
+        self.accept(&state, &commands);
+        commands
+    }
+
     pub fn fork(&self, node: NodeId) -> Result<Self, Failure> {
         let mut fork = Self::new(self.graph.clone(), tree(self.context.input.clone().unwrap()));
         (fork.context.seed, fork.now) = ([8; 16], self.now);

@@ -11,6 +11,7 @@ mod flow;
 mod generate;
 mod graphs;
 mod instance;
+mod overlaps;
 mod properties;
 mod reference;
 mod repairs;

@@ -76,6 +76,25 @@ fn retries_and_forks_of_random_graphs_keep_every_invariant() {
     assert!(retries > 100 && forks > 100, "{retries} retries, {forks} forks");
 }
 
+#[test]
+fn cancelling_a_retry_that_has_not_started_runs_no_step_and_no_undo() {
+    let mut cancelled = 0;
+    for_seeds(20_000..20_400, |instance, rng| {
+        drive(instance, rng);
+        if matches!(instance.ending, Some(Ending::Failed(_))) && !instance.state.has_failed_undo() {
+            cancelled += 1;
+            let reason = || "stop".to_owned();
+            let expected = [
+                Command::Reopened,
+                Command::Cancelled { reason: reason() },
+                Command::End(Ending::Cancelled { reason: reason() }),
+            ];
+            assert_eq!(instance.cancel_retry(), expected);
+        }
+    });
+    assert!(cancelled > 50, "{cancelled}");
+}
+
 fn check_views(instance: &Instance) {
     let Instance { graph, state, records, .. } = instance;
     let nodes = view::nodes(graph, "0000abcd", state, records);

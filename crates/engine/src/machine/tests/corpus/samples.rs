@@ -103,6 +103,13 @@ pub fn chosen() -> Vec<Case> {
             run.err("b");
             run.only(&["undo"]);
         })),
+        last(recorded(&build::retry(&post("a"), 3, 0, 1.0, 0, None, None).unwrap(), Tree::Null, |run| {
+            start(run);
+            run.err("a");
+            let (task, report) =
+                (*run.open.keys().next().unwrap(), Report { maybe_repeat: true, ..Report::default() });
+            run.finish_task(task, Ok(http_value(409, &[], b"", 1)), report);
+        })),
         last(recorded(&every_setting(), json!([1, 0]), start)),
         last(recorded("SELECT 'plain SQL'", Tree::Null, start)),
         last(recorded(&seq(&crons.each_ref().map(String::as_str)), Tree::Null, start)),
