@@ -55,7 +55,7 @@ fn df_result(call: &Call) -> Result<Reply, Failure> {
     let (store, id) = (Store::open()?, call.required::<String>(0, "instance_id"));
     let output = instance::visible(&store, &id).and_then(|number| ending::result(&store, number));
     // Callers compare it with the text of a jsonb value, which has its own spacing and order.
-    call.reply(output.map(|json| crate::pg::datum::as_jsonb_text(&json)))
+    call.reply(output.map(|json| crate::pg::datum::as_jsonb_text(&json)).transpose()?)
 }
 
 fn df_cancel(call: &Call) -> Result<Reply, Failure> {

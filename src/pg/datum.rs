@@ -4,8 +4,8 @@ use std::ffi::CStr;
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use outlast_engine::json::ParseError;
-use outlast_engine::{Failure, Json, Micros, sqlstate};
+use outlast_engine::json::{ParseError, print_in_pieces};
+use outlast_engine::{Failure, Json, Micros, codec, sqlstate};
 use pgrx::pg_sys::{self, Datum, Oid};
 
 use super::{raise, text};
@@ -220,8 +220,18 @@ fn jsonb(text: &str) -> Datum {
 }
 
 /// JSON text as `::jsonb::text` would give it.
-pub fn as_jsonb_text(json: &str) -> String {
-    super::memory::scratch(|| jsonb_text(jsonb(json)))
+pub fn as_jsonb_text(json: &str) -> Result<String, Failure> {
+    // The largest result, with a space after each of its commas.
+    let (json, mut out, mut room) =
+        (codec::decode::<Json>(json.as_bytes())?, String::new(), 2 * MAX_TEXT_BYTES);
+    print_in_pieces(json.root(), &mut out, &mut |piece| {
+        super::process::check_interrupts();
+        let printed =
+            super::memory::scratch(|| jsonb_text_within(jsonb(piece), room)).ok_or_else(too_long)?;
+        room -= printed.len().min(room);
+        Ok(printed)
+    })
+    .map(|()| out)
 }
 
 fn jsonb_text(datum: Datum) -> String {

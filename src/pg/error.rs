@@ -21,6 +21,12 @@ unsafe extern "C-unwind" {
     fn geterrcode() -> c_int;
 }
 
+type SetText = unsafe extern "C-unwind" fn(*const c_char, ...) -> c_int;
+
+/// An error may quote a value of any size, and is copied several times by Rust, whose allocator aborts when it fails.
+/// So its message, detail and hint are each cut to this before PostgreSQL raises it.
+const MAX_TEXT_BYTES: c_int = 1 << 20;
+
 thread_local! {
     /// The latest error as PostgreSQL made it. pgrx's copy drops SQLSTATEs that it doesn't know, and
     /// takes every encoding for UTF-8.
@@ -64,6 +70,17 @@ unsafe extern "C-unwind" fn remember(_: *mut c_void) {
         super::memory::scratch(|| {
             let data = CopyErrorData();
             if (*data).elevel == pg_sys::PGERROR as c_int {
+                for (text, set) in [
+                    ((*data).message, errmsg_internal as SetText),
+                    ((*data).detail, errdetail_internal),
+                    ((*data).hint, errhint),
+                ] {
+                    if !text.is_null() && CStr::from_ptr(text).count_bytes() > MAX_TEXT_BYTES as usize {
+                        *text.add(pg_sys::pg_mbcliplen(text, MAX_TEXT_BYTES + 1, MAX_TEXT_BYTES) as usize) =
+                            0;
+                        set(c"%s".as_ptr(), text);
+                    }
+                }
                 let copy =
                     |text: *mut c_char| (!text.is_null()).then(|| CStr::from_ptr(text).to_bytes().to_vec());
                 let texts = [(*data).message, (*data).detail, (*data).hint].map(copy);

@@ -221,8 +221,7 @@ fn read(store: &Store, number: i64) -> Result<(Instance, usize), Failure> {
             database: row.get("database"),
             created_at: row.get::<Timestamp>("created_at").0,
         };
-        // Parsed JSON is several times the size of its text.
-        Ok((instance, bytes * 4))
+        Ok((instance, bytes))
     };
     let missing =
         || Err(Failure::new(sqlstate::UNDEFINED_OBJECT, format!("Instance not found: {instance_id}")));

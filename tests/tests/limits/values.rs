@@ -110,3 +110,37 @@ fn readers_hold_one_large_result_at_a_time() {
     }
     assert!(db.int(format!("SELECT length(output) FROM df.instance_executions('{long}')")) > MB as i64);
 }
+
+#[test]
+fn a_large_result_prints_as_jsonb_does_without_becoming_one() {
+    let (cluster, db) = start();
+    let item = r#"{"bb": 1e2, "é": [-0, 1.50], "c": "\u00e9\n", "a": {}}"#;
+    let members: Vec<String> = (0..2000).map(|n| format!(r#""é{}": {item}"#, n * 7919 % 2000)).collect();
+    let mixed = format!(
+        r#"[1, {}, "{}", {{{}}}, []]"#,
+        array_of(item, MB / 4),
+        "x".repeat(MB / 4),
+        members.join(",")
+    );
+    let result_of = |json: &str| {
+        let id = db.start(literal(format!("SELECT {}::json AS j", literal(json))));
+        assert_eq!(db.finish(&id), "completed");
+        format!("df.result('{id}')")
+    };
+    let expected = format!(r#"{{"rows": [{{"j": {mixed}}}], "row_count": 1}}"#);
+    assert_eq!(db.value(format!("SELECT {} = {}::jsonb::text", result_of(&mixed), literal(expected))), "t");
+
+    let (length, peak) =
+        measured(&cluster, &format!("SELECT length({})", result_of(&array_of("[[[[[[[]]]]]]]", 4 * MB))));
+    assert!(length.parse::<usize>().unwrap() > 4 * MB);
+    assert_within("df.result", peak, 10, 4 * MB);
+}
+
+#[test]
+fn an_error_that_quotes_a_huge_value_fails_only_its_step() {
+    let (cluster, db) = start();
+    let id = db.start("$q$DO $$ BEGIN RAISE '%', repeat(repeat('x', 1000), 265000); END $$$q$");
+    assert_eq!(db.finish(&id), "failed");
+    assert_eq!(db.int(format!("SELECT length(output) FROM df.runs WHERE id = '{id}'")), 16 << 10);
+    cluster.assert_no_crash();
+}

@@ -4,6 +4,7 @@
 //! That includes `json!`, which would parse a [`Json`] that it is given: use [`Json::object`].
 
 mod compact;
+mod pieces;
 pub(crate) mod scan;
 mod storable;
 
@@ -16,6 +17,7 @@ use serde_json::value::RawValue;
 
 pub(crate) use self::compact::RESERVED_KEYS;
 pub use self::compact::{MAX_DEPTH, ParseError};
+pub use self::pieces::print_in_pieces;
 pub use self::storable::storable;
 
 /// One valid JSON value, as `serde_json` writes it: no spaces, no repeated keys, and one spelling of each string.

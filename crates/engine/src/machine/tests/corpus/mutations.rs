@@ -132,7 +132,9 @@ fn no_damage_to_a_stored_payload_makes_the_engine_panic_or_stall() {
         match catch_unwind(AssertUnwindSafe(|| use_instance(&case, &mut rng))) {
             Ok(Ok(())) => accepted += 1,
             Ok(Err(failure)) => {
-                assert_eq!(failure.sqlstate, sqlstate::DATA_CORRUPTED, "seed {seed}");
+                // Damage to its version may make a payload look newer.
+                let expected = [sqlstate::DATA_CORRUPTED, sqlstate::FEATURE_NOT_SUPPORTED];
+                assert!(expected.contains(&&*failure.sqlstate), "seed {seed}: {failure:?}");
                 refused += 1;
             }
             Err(_) => panicked.push(seed),
