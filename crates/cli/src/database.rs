@@ -1,8 +1,10 @@
 //! The queries and changes that the commands and the dashboard share.
 
-use postgres::Client;
-use postgres::types::ToSql;
 use serde::de::DeserializeOwned;
+use tokio::runtime::Runtime;
+use tokio::task::JoinHandle;
+use tokio_postgres::Client;
+use tokio_postgres::types::ToSql;
 
 use crate::args::{List, Submit};
 use crate::error::{Error, Result};
@@ -19,21 +21,42 @@ pub enum ValueForm {
     ForDisplay,
 }
 
-pub struct Database(Client);
+/// A blocking client over the asynchronous driver, whose connecting can be given up at any point.
+pub struct Database {
+    runtime: Runtime,
+    /// The client, and the task that moves its messages. Only `drop` takes them.
+    session: Option<(Client, JoinHandle<()>)>,
+}
+
+impl Drop for Database {
+    /// The task says goodbye to the server once the client is gone.
+    fn drop(&mut self) {
+        if let Some((client, task)) = self.session.take() {
+            drop(client);
+            let _ = self.runtime.block_on(task);
+        }
+    }
+}
 
 impl Database {
-    pub fn new(client: Client) -> Self {
-        Self(client)
+    pub fn open(connect: impl Future<Output = Result<(Client, JoinHandle<()>)>>) -> Result<Self> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        Ok(Self { session: Some(runtime.block_on(connect)?), runtime })
+    }
+
+    fn client(&self) -> &Client {
+        &self.session.as_ref().expect("the session lasts until the drop").0
     }
 
     /// Returns the number of rows.
     pub fn execute(&mut self, sql: &str, parameters: Parameters) -> Result<u64> {
-        Ok(self.0.execute(sql, parameters)?)
+        Ok(self.runtime.block_on(self.client().execute(sql, parameters))?)
     }
 
     /// The text that a query of one column and at most one row gives.
     pub fn text(&mut self, sql: &str, parameters: Parameters) -> Result<Option<String>> {
-        Ok(self.0.query_opt(sql, parameters)?.map(|row| row.try_get(0)).transpose()?.flatten())
+        let row = self.runtime.block_on(self.client().query_opt(sql, parameters))?;
+        Ok(row.map(|row| row.try_get(0)).transpose()?.flatten())
     }
 
     /// A query's rows as a JSON array of objects.

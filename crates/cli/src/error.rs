@@ -3,8 +3,8 @@
 use std::error::Error as _;
 use std::io;
 
-use postgres::error::{DbError, Severity, SqlState};
 use serde::Serialize;
+use tokio_postgres::error::{DbError, Severity, SqlState};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -27,11 +27,13 @@ pub enum Error {
     #[error("{0}")]
     Usage(String),
     #[error("could not connect to {server}: {}", explain(cause))]
-    Connect { server: String, cause: postgres::Error },
+    Connect { server: String, cause: tokio_postgres::Error },
+    #[error("could not connect to {server}: {why}")]
+    Unavailable { server: String, why: String },
     #[error("could not set up TLS: {0}")]
     Tls(#[from] openssl::error::ErrorStack),
     #[error("{}", explain(.0))]
-    Sql(#[from] postgres::Error),
+    Sql(#[from] tokio_postgres::Error),
     #[error("there is no instance \"{0}\" that this role may see")]
     NotFound(String),
     #[error("{0}")]
@@ -61,7 +63,7 @@ impl Error {
             |error: &DbError| matches!(error.parsed_severity(), Some(Severity::Fatal | Severity::Panic));
         match self {
             Self::Usage(_) => Exit::Usage,
-            Self::Connect { .. } | Self::Tls(_) => Exit::NoConnection,
+            Self::Connect { .. } | Self::Unavailable { .. } | Self::Tls(_) => Exit::NoConnection,
             Self::Sql(cause) if cause.as_db_error().is_none_or(ends_session) => Exit::NoConnection,
             Self::NotFound(_) => Exit::NotFound,
             _ => Exit::Refused,
@@ -95,11 +97,11 @@ impl Error {
 }
 
 /// The driver has no type for this error.
-pub fn lacks_password(error: &postgres::Error) -> bool {
+pub fn lacks_password(error: &tokio_postgres::Error) -> bool {
     error.source().is_some_and(|cause| cause.to_string() == "password missing")
 }
 
-fn explain(error: &postgres::Error) -> String {
+fn explain(error: &tokio_postgres::Error) -> String {
     match (error.as_db_error(), error.source()) {
         (Some(server), _) => server.message().to_owned(),
         (None, Some(cause)) => format!("{error}: {cause}"),

@@ -3,7 +3,7 @@
 use outlast_cluster::{Installation, Server, random_password};
 use serde_json::json;
 
-use crate::args::{Connection, Dev};
+use crate::args::Dev;
 use crate::connect::Connector;
 use crate::error::{Error, Exit, Result};
 use crate::terminal::{print, print_json};
@@ -13,9 +13,7 @@ use crate::ui::Dashboard;
 pub fn run(options: &Dev, json: bool) -> Result<Exit> {
     let server = start(options)?;
     let url = server.url("postgres");
-    // These outrank any variables that were meant for another server.
-    let own = format!("{url}?hostaddr=127.0.0.1&sslmode=disable&sslrootcert=none&channel_binding=disable");
-    let connector = Connector::new(&Connection { dbname: Some(own), ..Connection::default() })?;
+    let connector = Connector::for_url(&format!("{url}?sslmode=disable"))?;
     connector.connect()?.execute("CREATE EXTENSION pg_outlast", &[])?;
     let dashboard = Dashboard::open(connector, &options.ui)?;
     if json {

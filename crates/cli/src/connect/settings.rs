@@ -1,39 +1,28 @@
 //! libpq's connection settings, from a URL or `key=value` text, flags, a service file and the environment.
 
 use std::collections::BTreeMap;
-use std::env;
+use std::env::{self, VarError};
+use std::fmt::Display;
 use std::path::PathBuf;
 
 use percent_encoding::percent_decode_str;
 
+use super::keywords::{self, KEYWORDS, SESSION_VARIABLES, Treatment};
 use super::service;
 use crate::args::Connection;
 use crate::error::{Error, Result};
 
-const VARIABLES: [(&str, &str); 17] = [
-    ("host", "PGHOST"),
-    ("hostaddr", "PGHOSTADDR"),
-    ("port", "PGPORT"),
-    ("dbname", "PGDATABASE"),
-    ("user", "PGUSER"),
-    ("passfile", "PGPASSFILE"),
-    ("options", "PGOPTIONS"),
-    ("application_name", "PGAPPNAME"),
-    ("connect_timeout", "PGCONNECT_TIMEOUT"),
-    ("target_session_attrs", "PGTARGETSESSIONATTRS"),
-    ("channel_binding", "PGCHANNELBINDING"),
-    ("sslmode", "PGSSLMODE"),
-    ("sslnegotiation", "PGSSLNEGOTIATION"),
-    ("sslrootcert", "PGSSLROOTCERT"),
-    ("sslcrl", "PGSSLCRL"),
-    ("sslcert", "PGSSLCERT"),
-    ("sslkey", "PGSSLKEY"),
-];
-
 pub type Pairs = Vec<(String, String)>;
 
-#[derive(Clone, Default)]
-pub struct Settings(BTreeMap<String, String>);
+#[derive(Default)]
+pub struct Settings {
+    /// An empty value means the default, and keeps later sources from giving another.
+    values: BTreeMap<String, String>,
+    /// `PGPASSWORD`, unless a setting outranks it. A password may be any bytes.
+    pub password_variable: Option<Vec<u8>>,
+    /// The server's settings that the environment asks for.
+    pub session: Vec<(&'static str, String)>,
+}
 
 impl Settings {
     /// The first source to give a setting wins, in psql's order.
@@ -41,32 +30,69 @@ impl Settings {
         let mut settings = Self::default();
         settings.fill(flags.dbname.as_deref().map(parse).transpose()?.unwrap_or_default().into_iter().rev());
         let named = [("host", &flags.host), ("port", &flags.port), ("user", &flags.username)];
-        settings.fill(named.into_iter().filter_map(|(key, value)| Some((key, value.clone()?))));
-        settings.fill(env::var("PGSERVICE").ok().map(|name| ("service", name)));
-        if let Some(name) = settings.0.remove("service") {
-            let file =
-                env::var_os("PGSERVICEFILE").map_or_else(|| in_home(".pg_service.conf"), PathBuf::from);
-            settings.fill(service::look_up(&file, &name)?);
+        let given = |value: &Option<String>| value.clone().filter(|value| !value.is_empty());
+        settings.fill(named.into_iter().filter_map(|(key, value)| Some((key, given(value)?))));
+        settings.fill(variable("PGSERVICE")?.map(|name| ("service", name)));
+        if let Some(name) = settings.get("service") {
+            let own = env::var_os("PGSERVICEFILE").map_or_else(|| in_home(".pg_service.conf"), PathBuf::from);
+            let shared = env::var_os("PGSYSCONFDIR").map(|dir| PathBuf::from(dir).join("pg_service.conf"));
+            settings.fill(service::look_up(&own, shared.as_deref(), name)?);
         }
-        settings.fill(VARIABLES.into_iter().filter_map(|(key, name)| Some((key, env::var(name).ok()?))));
-        settings.fill(whoami::username().ok().map(|name| ("user", name)));
-        settings.fill(settings.get("user").map(|user| ("dbname", user.to_owned())));
-        settings.fill([("application_name", "outlast".to_owned()), ("connect_timeout", "10".to_owned())]);
-        Ok(settings)
+        settings.read_environment()?;
+        settings.finish()
+    }
+
+    pub fn of_url(url: &str) -> Result<Self> {
+        let mut settings = Self::default();
+        settings.fill(parse(url)?);
+        settings.finish()
+    }
+
+    fn read_environment(&mut self) -> Result<()> {
+        for (key, name) in KEYWORDS.iter().filter_map(|&(key, name, _)| Some((key, name?))) {
+            self.fill(variable(name)?.map(|value| (key, value)));
+        }
+        self.fill(
+            variable("PGREQUIRESSL")?
+                .filter(|value| value.starts_with('1'))
+                .map(|value| ("requiressl", value)),
+        );
+        let password =
+            env::var_os("PGPASSWORD").filter(|it| !it.is_empty() && !self.values.contains_key("password"));
+        self.password_variable = password.map(|password| password.into_encoded_bytes());
+        for (setting, name) in SESSION_VARIABLES {
+            let value = variable(name)?.filter(|value| !value.eq_ignore_ascii_case("default"));
+            self.session.extend(value.map(|value| (setting, value)));
+        }
+        Ok(())
+    }
+
+    /// Checks what was given, and adds the defaults.
+    fn finish(mut self) -> Result<Self> {
+        for (key, value) in &self.values {
+            keywords::check(key, value).map_err(invalid)?;
+        }
+        self.values.retain(|_, value| !value.is_empty());
+        self.fill(whoami::username().ok().map(|name| ("user", name)));
+        self.fill(self.get("user").map(|user| ("dbname", user.to_owned())));
+        self.fill([("application_name", "outlast".to_owned())]);
+        Ok(self)
     }
 
     fn fill<K: Into<String>>(&mut self, pairs: impl IntoIterator<Item = (K, String)>) {
-        for (key, value) in pairs.into_iter().filter(|(_, value)| !value.is_empty()) {
-            self.0.entry(key.into()).or_insert(value);
+        for (key, value) in pairs {
+            let (key, value) = match key.into() {
+                old if old == "requiressl" => {
+                    ("sslmode".into(), if value.starts_with('1') { "require" } else { "prefer" }.into())
+                }
+                key => (key, value),
+            };
+            self.values.entry(key).or_insert(value);
         }
     }
 
     pub fn get(&self, key: &str) -> Option<&str> {
-        self.0.get(key).map(String::as_str)
-    }
-
-    pub fn set(&mut self, key: &str, value: String) {
-        self.0.insert(key.to_owned(), value);
+        self.values.get(key).map(String::as_str).filter(|value| !value.is_empty())
     }
 
     /// The file that a setting names, or else its usual place in the home directory.
@@ -74,11 +100,27 @@ impl Settings {
         self.get(key).map_or_else(|| in_home(usual), PathBuf::from)
     }
 
-    /// As `key='value'` text, without the settings in `except`.
-    pub fn to_text(&self, except: &[&str]) -> String {
-        let kept = self.0.iter().filter(|(key, _)| !except.contains(&key.as_str()));
-        kept.map(|(key, value)| format!("{key}='{}' ", value.replace('\\', "\\\\").replace('\'', "\\'")))
-            .collect()
+    /// The driver's share, as `key='value'` text.
+    pub fn for_driver(&self) -> String {
+        let pair = |(key, value): (&String, &String)| match keywords::treatment(key)? {
+            Treatment::Driver(name) => {
+                Some(format!("{name}='{}' ", value.replace('\\', "\\\\").replace('\'', "\\'")))
+            }
+            _ => None,
+        };
+        self.values.iter().filter_map(pair).collect()
+    }
+}
+
+pub fn invalid(why: impl Display) -> Error {
+    Error::Usage(format!("invalid connection setting: {why}"))
+}
+
+/// An empty variable is as good as none.
+fn variable(name: &str) -> Result<Option<String>> {
+    match env::var(name) {
+        Err(VarError::NotUnicode(_)) => Err(invalid(format!("{name} is not UTF-8"))),
+        value => Ok(value.ok().filter(|value| !value.is_empty())),
     }
 }
 
@@ -89,7 +131,8 @@ fn in_home(name: &str) -> PathBuf {
 fn parse(text: &str) -> Result<Pairs> {
     let pairs = match text.strip_prefix("postgresql://").or_else(|| text.strip_prefix("postgres://")) {
         Some(rest) => url(rest),
-        None if text.contains('=') => keywords(text),
+        None if text.contains('=') => keyword_pairs(text),
+        None if text.is_empty() => Some(Vec::new()),
         None => Some(vec![("dbname".into(), text.into())]),
     };
     // The text may hold a password, so the message doesn't repeat it.
@@ -110,8 +153,11 @@ fn url(text: &str) -> Option<Pairs> {
     let decode = |text| Some(percent_decode_str(text).decode_utf8().ok()?.into_owned());
     parts
         .into_iter()
+        .filter(|(_, value)| !value.is_empty())
         .map(Some)
         .chain(options)
+        // JDBC's spelling, which libpq takes in a URL.
+        .map(|pair| if pair == Some(("ssl", "true")) { Some(("sslmode", "require")) } else { pair })
         .map(|pair| Some((decode(pair?.0)?, decode(pair?.1)?)))
         .collect()
 }
@@ -123,7 +169,7 @@ fn host_and_port(server: &str) -> Option<(&str, &str)> {
     }
 }
 
-fn keywords(mut text: &str) -> Option<Pairs> {
+fn keyword_pairs(mut text: &str) -> Option<Pairs> {
     let mut pairs = Vec::new();
     while !text.trim().is_empty() {
         let (key, rest) = text.split_once('=')?;
@@ -150,7 +196,8 @@ mod tests {
     fn normal(text: &str) -> Option<String> {
         let mut settings = Settings::default();
         settings.fill(parse(text).ok()?.into_iter().rev());
-        Some(settings.to_text(&[]).trim().to_owned())
+        let pairs = settings.values.iter().map(|(key, value)| format!("{key}='{value}'"));
+        Some(pairs.collect::<Vec<_>>().join(" "))
     }
 
     #[test]
@@ -161,7 +208,7 @@ mod tests {
             ("postgres://a%40b:p+%2F?@h:1/d", "dbname='d' host='h' password='p+/?' port='1' user='a@b'"),
             ("postgresql://[::1]:5,b/?sslmode=require", "host='::1,b' port='5,' sslmode='require'"),
             ("postgresql://x/d?host=%2Ftmp&user=a@b", "dbname='d' host='/tmp' user='a@b'"),
-            (r"host = h password='a \'b' port=1 port=2", r"host='h' password='a \'b' port='2'"),
+            (r"host = h password='a \'b' port=1 port=2", "host='h' password='a 'b' port='2'"),
         ] {
             assert_eq!(normal(text).as_deref(), Some(expected), "{text}");
         }

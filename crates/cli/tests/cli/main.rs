@@ -4,6 +4,7 @@ mod browser;
 mod commands;
 mod connecting;
 mod dashboard;
+mod like_psql;
 mod program;
 mod queries;
 mod server;
