@@ -198,7 +198,8 @@ fn an_update_from_the_first_release_keeps_owners_and_gives_published_rows_an_ide
     assert_eq!(db.lines("DELETE FROM net._http_response RETURNING id").len(), 3);
     assert_eq!(db.error("DROP ROLE owner").code, "2BP01");
     // A dump would go on naming a role that is among the extension's initial privileges.
-    let initial = "SELECT count(*) FROM pg_init_privs, aclexplode(initprivs) WHERE grantee = 'owner'::regrole";
+    let initial =
+        "SELECT count(*) FROM pg_init_privs, aclexplode(initprivs) WHERE grantee = 'owner'::regrole";
     assert_eq!(db.int(initial), 0);
     db.execute("DROP OWNED BY owner; DROP ROLE owner");
 }
