@@ -295,28 +295,48 @@ pub fn is_set_for_role(name: &CStr) -> bool {
 pub(super) struct Builtin(*const pg_sys::config_generic);
 
 impl Builtin {
+    #[cfg(feature = "pg15")]
     pub fn find(name: &CStr) -> Self {
-        unsafe extern "C-unwind" {
-            #[cfg(feature = "pg15")]
-            fn get_guc_variables() -> *mut *mut pg_sys::config_generic;
-        }
-        // SAFETY: PostgreSQL 15's array has this many records.
-        Self(unsafe {
-            #[cfg(feature = "pg15")]
-            let record =
-                std::slice::from_raw_parts(get_guc_variables(), pg_sys::GetNumConfigOptions() as usize)
-                    .iter()
-                    .find(|record| CStr::from_ptr((***record).name) == name)
-                    .map_or(null_mut(), |record| *record);
-            #[cfg(not(feature = "pg15"))]
-            let record = pg_sys::find_option(name.as_ptr(), false, true, 0);
-            record
-        })
+        // SAFETY: each record has a name, and nothing defines a setting meanwhile.
+        let found = unsafe { records().iter().find(|record| CStr::from_ptr((***record).name) == name) };
+        Self(found.map_or(null(), |record| *record))
+    }
+
+    #[cfg(not(feature = "pg15"))]
+    pub fn find(name: &CStr) -> Self {
+        // SAFETY: an unknown name gives null.
+        Self(unsafe { pg_sys::find_option(name.as_ptr(), false, true, 0) })
     }
 
     /// Where its current value comes from.
     pub fn source(&self) -> GucSource::Type {
         // SAFETY: the records of built-in settings are static.
         unsafe { self.0.as_ref() }.map_or(GucSource::PGC_S_DEFAULT, |record| record.source)
+    }
+}
+
+/// Every setting's record.
+///
+/// # Safety
+/// The slice is valid until a setting is defined.
+#[cfg(feature = "pg15")]
+unsafe fn records<'a>() -> &'a [*const pg_sys::config_generic] {
+    unsafe extern "C-unwind" {
+        fn get_guc_variables() -> *const *const pg_sys::config_generic;
+    }
+    // SAFETY: the array has this many records.
+    unsafe { std::slice::from_raw_parts(get_guc_variables(), pg_sys::GetNumConfigOptions() as usize) }
+}
+
+/// `RESET ALL`, inside a transaction or outside.
+pub(super) fn reset_all() {
+    // SAFETY: the records are only read. Resetting reads no catalog, just as a reload doesn't.
+    unsafe {
+        // Most steps set nothing, and PostgreSQL 15 takes nearly twice as long as this to find that out.
+        #[cfg(feature = "pg15")]
+        if records().iter().all(|record| (**record).source <= GucSource::PGC_S_OVERRIDE) {
+            return;
+        }
+        pg_sys::ResetAllOptions();
     }
 }

@@ -90,15 +90,14 @@ pub fn reset() -> Result<(), Failure> {
 /// Runs the engine's `body` in a step's transaction, without what the step has set.
 pub fn with_initial_settings<T>(body: impl FnOnce() -> T) -> T {
     guc::discarding_changes(|| {
-        // SAFETY: called inside a transaction.
-        unsafe { pg_sys::ResetAllOptions() };
+        guc::reset_all();
         body()
     })
 }
 
 /// Ends what a client's session would hold until after its commit. Called outside any transaction.
 pub fn after_commit() {
-    // SAFETY: none of these reads a catalog. A client's exit and a reload do the same outside a transaction.
+    // SAFETY: none of these reads a catalog. A client's exit does the same outside a transaction.
     unsafe {
         pg_sys::LockReleaseAll(pg_sys::USER_LOCKMETHOD as _, true);
         #[cfg(any(feature = "pg15", feature = "pg16"))]
@@ -111,8 +110,8 @@ pub fn after_commit() {
             pg_sys::replorigin_session_origin_lsn = 0;
             pg_sys::replorigin_session_origin_timestamp = 0;
         }
-        pg_sys::ResetAllOptions();
     }
+    guc::reset_all();
 }
 
 /// The abort undid most of what a step did to the session, but not its locks, nor what it had committed.
