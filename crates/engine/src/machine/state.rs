@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::heap::BlobKey;
 use super::protocol::TaskId;
-use super::thread::{At, Frame, Task, Thread, ThreadId, ThreadRole};
+use super::thread::{At, Frame, MAIN, Task, Thread, ThreadId, ThreadRole};
 use super::undo_log::{UndoLog, UndoScope};
 use crate::codec::{self, is_default};
 use crate::{Failure, Micros};
@@ -189,15 +189,19 @@ impl State {
 
     /// Whether the threads form a tree, which the rest of the machine relies on.
     fn is_linked(&self) -> bool {
-        self.threads.iter().all(|(id, thread)| {
-            let is_child =
-                |branch: &ThreadId| self.threads.get(branch).is_some_and(|branch| branch.parent == Some(*id));
-            thread.parent.is_none_or(|parent| parent < *id && self.threads.contains_key(&parent))
-                && thread
-                    .branches
-                    .iter()
-                    .chain(thread.undoing.as_ref().map(|undoing| &undoing.thread))
-                    .all(is_child)
-        })
+        let mut listed = Vec::new();
+        for (id, thread) in &self.threads {
+            let undoer = thread.undoing.as_ref().map(|undoing| &undoing.thread);
+            listed.extend(thread.branches.iter().chain(undoer).map(|child| (*child, *id)));
+        }
+        listed.sort_unstable();
+        let parents = self.threads.iter().filter_map(|(id, thread)| Some((*id, thread.parent?)));
+        let has_main = self.threads.contains_key(&MAIN)
+            || self.threads.is_empty()
+                && matches!(self.phase, InstancePhase::New | InstancePhase::Ended)
+                && !self.has_failed_undo();
+        has_main
+            && listed.iter().all(|(child, parent)| parent < child && *child <= self.last_id)
+            && parents.eq(listed)
     }
 }
