@@ -25,10 +25,8 @@ fn then_select(db: &Session, graph: &str, columns: &str) -> (serde_json::Value, 
     (row, peak.saturating_sub(idle))
 }
 
-#[test]
-fn paths_enter_two_replies_of_16_mb_of_nested_arrays() {
-    let (cluster, db) = start();
-    let body = array_of("[[[[[[[]]]]]]]", 16 * MB);
+/// A server with the body at `/large`, and the dispatcher's peak so far.
+fn serve(db: &Session, body: String) -> (Server, usize) {
     let server = Server::start(move |request| match request.path() {
         "/large" => Reply::text(body.clone()),
         "/held" => Reply::never(),
@@ -37,14 +35,43 @@ fn paths_enter_two_replies_of_16_mb_of_nested_arrays() {
     // While a request is in flight the dispatcher stays, so that its peak can be read.
     db.execute(format!("SELECT net.http_get('{}', timeout_milliseconds => 600000)", server.url("/held")));
     server.wait_for(1);
-    let dispatcher = || {
-        db.int(format!(
-            "SELECT {} FROM pg_stat_activity WHERE backend_type = 'pg_outlast dispatcher'",
-            peak_of("pid")
-        )) as usize
-    };
-    let idle = dispatcher();
+    (server, dispatcher_peak(db))
+}
 
+fn dispatcher_peak(db: &Session) -> usize {
+    let peak = peak_of("pid");
+    db.int(format!("SELECT {peak} FROM pg_stat_activity WHERE backend_type = 'pg_outlast dispatcher'"))
+        as usize
+}
+
+#[test]
+fn the_dispatcher_fans_out_over_a_reply_of_11_mb() {
+    let (cluster, db) = start();
+    let (server, idle) =
+        serve(&db, array_of(r#"{"id":7,"tags":[[],[],[],{}],"name":"one of very many"}"#, 11 * MB));
+    let get = format!("df.http('{}', 'GET')", server.url("/large"));
+    let id = db.start(format!("({get} |=> 'a') ~> df.for_each('a.body', 'x', df.fail('saw $x.id'))"));
+    assert_eq!(db.finish(&id), "failed");
+    assert_eq!(
+        db.value(format!("SELECT output FROM df.runs WHERE id = '{id}'")),
+        "FOR_EACH item 1 failed: saw 7"
+    );
+    assert_within("the dispatcher", dispatcher_peak(&db) - idle, 10, 11 * MB);
+    cluster.assert_no_crash();
+}
+
+#[test]
+fn a_graph_of_64_mb_runs() {
+    let (cluster, db) = start();
+    let step = "'SELECT 7 AS n -- ' || repeat(repeat('x', 1024), 64 * 1024 - 1)";
+    assert_eq!(db.run(step)["rows"][0]["n"], 7);
+    cluster.assert_no_crash();
+}
+
+#[test]
+fn paths_enter_two_replies_of_16_mb_of_nested_arrays() {
+    let (cluster, db) = start();
+    let (server, idle) = serve(&db, array_of("[[[[[[[]]]]]]]", 16 * MB));
     let get = format!("df.http('{}', 'GET')", server.url("/large"));
     let post = format!("df.http('{}', 'POST', '[$a.body.1]')", server.url("/"));
     let graph = format!("({get} |=> 'a') ~> ({get} |=> 'b') ~> {post}");
@@ -52,7 +79,7 @@ fn paths_enter_two_replies_of_16_mb_of_nested_arrays() {
     assert_eq!(row, json!({ "a": "[[[[[[[]]]]]]]", "b": "[[]]" }));
     assert_eq!(server.requests()[3].text(), "[[[[[[[[]]]]]]]]");
     assert_within("the executor", executor, 5, 32 * MB);
-    assert_within("the dispatcher", dispatcher() - idle, 5, 32 * MB);
+    assert_within("the dispatcher", dispatcher_peak(&db) - idle, 5, 32 * MB);
     cluster.assert_no_crash();
 }
 

@@ -105,3 +105,12 @@ fn malformed_scripts_are_refused() {
         assert_eq!(simulate("a", Tree::Null, signals).unwrap_err().message, "invalid signals for df.test");
     }
 }
+
+#[test]
+fn too_many_mocks_or_signals_are_refused() {
+    let many = || json!(vec![json!({}); 100_001]);
+    for (mocks, signals) in [(many(), Tree::Null), (json!({ "*": many() }), Tree::Null), (Tree::Null, many())]
+    {
+        assert_eq!(simulate("SELECT 1", mocks, signals).unwrap_err().sqlstate, "54000");
+    }
+}

@@ -153,6 +153,12 @@ fn output_is_limited() {
     table.rows = std::iter::repeat_n([Some("1")], MAX_EXPANDED_ROWS + 1).collect();
     assert_fails(render("$t.*", &names.value("t", Value::Rows(table))).map(drop), "limit of 10000 rows");
 
+    let wide: serde_json::Map<_, _> = (0..1665).map(|n| (n.to_string(), n.into())).collect();
+    assert_fails(
+        render("$v.*", &with(json!({ "rows": [wide], "row_count": 1 }))).map(drop),
+        "limit of 1664 columns",
+    );
+
     let deep = (0..100).fold("$v".to_owned(), |body, level| format!("DO $t{level}$ {body} $t{level}$"));
     assert_fails(render(&deep, &with(1)), "nest more than");
 }

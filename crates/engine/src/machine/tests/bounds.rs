@@ -183,3 +183,24 @@ fn the_deepest_joins_around_the_deepest_json_fit_the_stack() {
         assert!(run.result().to_string().starts_with(&"[".repeat(MAX_DEPTH - 1)));
     });
 }
+
+#[test]
+fn an_event_leaves_large_signals_to_a_tick_and_they_still_beat_their_deadlines() {
+    let (graph, context) = (
+        ["a", "b", "c", "d"].map(|name| seq(&[&signal(name, Some(1)), "next"])),
+        super::instance::context(Tree::Null),
+    );
+    let graph = outlast_graph::Graph::parse(&join(&graph.each_ref().map(String::as_str))).unwrap();
+    let (storage, mut state) = (crate::simulate::memory::Memory::default(), State::default());
+    let machine = Machine { graph: &graph, context: &context, storage: &storage };
+    machine.apply(&mut state, Event::Start, 0).unwrap();
+    let data = Json::of(&"x".repeat(11 << 20));
+    ["a", "b", "c", "d"].iter().for_each(|name| storage.add_signal(name, data.clone()));
+    for expected in [3, 1] {
+        assert!(state.next_wake() <= Some(5 * SECOND));
+        let commands = machine.apply(&mut state, Event::Tick, 5 * SECOND).unwrap();
+        let is_large = |command: &Command| matches!(command, Command::Record(record) if record.result().unwrap().text_bytes() > 11 << 20);
+        assert!(commands.len() == expected && commands.iter().all(is_large));
+    }
+    assert_eq!(state.sql_tasks().len(), 4);
+}
