@@ -64,3 +64,7 @@ pub fn before_commit_prepared(epoch: Oid) {
 pub fn before_checkpoint(epoch: Oid) {
     lock::number(epoch, CHECKPOINTS, Mode::RowExclusive, LockWait::Yes);
 }
+
+pub fn release_checkpoint(epoch: Oid) {
+    lock::release(epoch, CHECKPOINTS, Mode::RowExclusive);
+}

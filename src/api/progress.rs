@@ -131,7 +131,8 @@ fn steps(store: &Store) -> Vec<QueuePosition> {
     let unserved = |(queue, _)| {
         let ready = cursor::ready(store, queue, QueuePosition::FIRST, 2 * MAX_SLOTS + 1);
         shmem::roster(|roster| {
-            let waiting = ready.into_iter().find(|position| !roster.is_running(queue.home, position.id));
+            let waiting =
+                ready.into_iter().find(|position| roster.latest_claim(queue.home, position.id) == 0);
             waiting.filter(|_| roster.has_executor_for(queue, now))
         })
     };

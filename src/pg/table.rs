@@ -25,12 +25,13 @@ pub struct Table {
     pub name: &'static CStr,
 }
 
-/// A range of an index: equality on its leading columns, and perhaps a bound on the next.
+/// A range of an index: equality on its leading columns, and perhaps bounds on the next.
 #[derive(Clone, Copy)]
 pub struct Scan<'a> {
     pub index: &'static CStr,
     pub equal: &'a [&'a dyn ToDatum],
     pub at_least: Option<&'a dyn ToDatum>,
+    pub at_most: Option<&'a dyn ToDatum>,
     pub backward: bool,
     /// Sees every commit so far and takes no predicate lock. It isn't a snapshot: it is only for rows
     /// that nobody else is updating, such as those of a locked instance.
@@ -39,7 +40,7 @@ pub struct Scan<'a> {
 
 impl<'a> Scan<'a> {
     pub fn on(index: &'static CStr, equal: &'a [&'a dyn ToDatum]) -> Self {
-        Self { index, equal, at_least: None, backward: false, live: false }
+        Self { index, equal, at_least: None, at_most: None, backward: false, live: false }
     }
 
     pub fn live(self, live: bool) -> Self {
@@ -53,6 +54,10 @@ impl<'a> Scan<'a> {
     pub fn at_least(self, bound: &'a dyn ToDatum) -> Self {
         Self { at_least: Some(bound), ..self }
     }
+
+    pub fn at_most(self, bound: &'a dyn ToDatum) -> Self {
+        Self { at_most: Some(bound), ..self }
+    }
 }
 
 /// A row version that this transaction has read or written. Using it on another table, or in a later
@@ -62,6 +67,14 @@ pub struct RowId {
     table: pg_sys::Oid,
     transaction: u32,
     place: RowHint,
+}
+
+/// Tells a version of a row from every other, those that were rolled back included.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct RowVersion {
+    table: pg_sys::Oid,
+    writer: pg_sys::TransactionId,
+    place: [u16; 3],
 }
 
 /// Where a row once was. Any row or none may be there now.
@@ -111,6 +124,15 @@ impl Row<'_> {
     pub fn id(&self) -> RowId {
         // SAFETY: the tuple lives as long as the row.
         unsafe { RowId::of(self.relation, self.tuple) }
+    }
+
+    pub fn version(&self) -> RowVersion {
+        // SAFETY: the tuple and its relation live as long as the row.
+        unsafe {
+            let (header, place) = (&*(*self.tuple).t_data, (*self.tuple).t_self);
+            let place = [place.ip_blkid.bi_hi, place.ip_blkid.bi_lo, place.ip_posid];
+            RowVersion { table: (*self.relation).rd_id, writer: header.t_choice.t_heap.t_xmin, place }
+        }
     }
 
     /// Whether this transaction wrote the row.
@@ -308,7 +330,12 @@ unsafe fn deformed<T>(
 
 unsafe fn scan_keys(index: pg_sys::Relation, scan: Scan) -> Vec<pg_sys::ScanKeyData> {
     let equal = scan.equal.iter().map(|value| (*value, pg_sys::BTEqualStrategyNumber));
-    let bounds = equal.chain(scan.at_least.map(|value| (value, pg_sys::BTGreaterEqualStrategyNumber)));
+    let range = [
+        (scan.at_least, pg_sys::BTGreaterEqualStrategyNumber),
+        (scan.at_most, pg_sys::BTLessEqualStrategyNumber),
+    ];
+    let range =
+        range.into_iter().filter_map(|(value, strategy)| Some((scan.equal.len(), (value?, strategy))));
     // SAFETY: the caller holds the index open; each position and type is checked before use.
     let key = |(position, (value, strategy)): (usize, (&dyn ToDatum, u32))| unsafe {
         let usable = position < (*(*index).rd_index).indnkeyatts as usize;
@@ -338,7 +365,7 @@ unsafe fn scan_keys(index: pg_sys::Relation, scan: Scan) -> Vec<pg_sys::ScanKeyD
         );
         key
     };
-    bounds.enumerate().map(key).collect()
+    equal.enumerate().chain(range).map(key).collect()
 }
 
 unsafe fn form(

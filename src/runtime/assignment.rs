@@ -8,6 +8,7 @@ use crate::crash_counts::{self, Subject};
 use crate::pg::lock::LockWait;
 use crate::pg::{WorkError, process, shmem, xact};
 use crate::runtime::locked_instance::{Handoff, InboxProgress, LockOutcome, LockedInstance};
+use crate::runtime::side_by_side;
 use crate::store::cursor::{self, BegunStep};
 use crate::store::{Store, launch};
 use crate::{fault, settings};
@@ -27,6 +28,8 @@ pub struct Assignment {
     pub task: TaskId,
     pub token: u64,
     pub sql: String,
+    /// It may be able to commit side by side with others of its instance.
+    pub is_one_of_many: bool,
 }
 
 /// The executor that a step is chosen for, whether by itself or by a dispatcher on its behalf.
@@ -86,6 +89,7 @@ impl Claimant {
         for _ in 0..MAX_REFUSED {
             let (steps, now): (Vec<_>, _) =
                 (locked.state.sql_tasks().into_iter().map(|task| locked.step(task)).collect(), locked.now);
+            let is_one_of_many = steps.len() >= side_by_side::MIN_STEPS;
             let claim = shmem::roster(|roster| {
                 let leaving = !steps.is_empty() && roster.must_leave(self.ticket, now);
                 (!leaving).then(|| {
@@ -123,8 +127,14 @@ impl Claimant {
             if locked.instance.created_at <= unclean_at {
                 xact::flush_commit();
             }
-            let assignment =
-                Assignment { epoch: step.epoch, instance: step.instance, task, token: step.token(), sql };
+            let assignment = Assignment {
+                epoch: step.epoch,
+                instance: step.instance,
+                task,
+                token: step.token(),
+                sql,
+                is_one_of_many,
+            };
             return Ok((Some(assignment), if more { Handoff::Offer } else { Handoff::Keep }));
         }
         Ok((None, Handoff::Requeue))

@@ -10,6 +10,7 @@ use outlast_engine::{
 };
 use outlast_roster::StepId;
 
+use super::side_by_side;
 use crate::crash_counts::{self, Charge, Subject};
 use crate::pg::lock::{self, LockWait};
 use crate::pg::table::{RowId, Scan};
@@ -19,7 +20,7 @@ use crate::store::blobs::{self, Blobs};
 use crate::store::cursor::{self, Cursor};
 use crate::store::instance::{self, Instance, Parent};
 use crate::store::launch::{Launch, Source};
-use crate::store::{Store, definitions, ending, inbox, journal, keys, queues};
+use crate::store::{Store, definitions, ending, inbox, journal, keys, outcomes, queues};
 use crate::{delivery, fault, wakeups};
 
 const MAX_CHILD_DEPTH: i32 = 100;
@@ -283,15 +284,24 @@ impl<'a> LockedInstance<'a> {
     ///
     /// What this transaction posted is left for later: a step that cancels its own instance must first commit.
     pub fn read_inbox(&mut self) -> Result<InboxProgress, Failure> {
+        let side_by_side = side_by_side::tasks(&self.instance.graph, &self.state);
+        if !side_by_side.is_empty() {
+            let mut stored = outcomes::take(self.store, self.instance.number, &side_by_side)?;
+            self.apply_together(&mut stored);
+        }
         let (mut messages, more) = inbox::read(self.store, self.instance.number);
         if self.cancels_first {
             messages.sort_by_key(|message| !matches!(message.event, Ok(Event::Cancel { .. })));
         }
         self.has_read_messages = false;
         self.has_own_messages = messages.iter().any(|message| message.is_own);
+        let (mut together, mut is_behind) = (Vec::new(), more);
         for message in messages.into_iter().filter(|message| !message.is_own) {
             let event = match (message.event?, message.depends_on.map(xact::fate)) {
-                (_, Some(Fate::InProgress)) => return Ok(InboxProgress::Behind),
+                (_, Some(Fate::InProgress)) => {
+                    is_behind = true;
+                    break;
+                }
                 (_, Some(Fate::Aborted)) => Event::Tick,
                 (Event::Finished { task, report, .. }, Some(Fate::Unknown)) => {
                     let failure = Failure::new(
@@ -304,9 +314,27 @@ impl<'a> LockedInstance<'a> {
             };
             inbox::remove(self.store, message.row);
             self.has_read_messages = true;
-            self.apply(event);
+            // An event costs time in proportion to the instance's width, and a wide one gets many outcomes at once.
+            if matches!(event, Event::Finished { task, .. } if self.state.is_independent(&self.instance.graph, task))
+            {
+                together.push(event);
+            } else {
+                self.apply_together(&mut together);
+                self.apply(event);
+            }
         }
-        Ok(if more { InboxProgress::Behind } else { InboxProgress::Current })
+        self.apply_together(&mut together);
+        Ok(if is_behind { InboxProgress::Behind } else { InboxProgress::Current })
+    }
+
+    fn apply_together(&mut self, outcomes: &mut Vec<Event>) {
+        let outcomes = std::mem::take(outcomes);
+        // Before its start, or its restart after a repair, outcomes are stale.
+        if !outcomes.is_empty() && self.cursor.start_at.is_none() {
+            let commands =
+                self.transition(|machine, state, now| machine.apply_together(state, outcomes, now));
+            self.carry_out(commands);
+        }
     }
 
     /// Whether the latest `read_inbox` got anywhere.
@@ -346,19 +374,25 @@ impl<'a> LockedInstance<'a> {
             return ending::write(store, &self.instance, &self.cursor, &self.state, ending, now);
         }
         let (cursor, state) = (&mut self.cursor, &self.state);
-        let place = cursor.ready_at;
+        let (place, wake_at) = (cursor.ready_at, cursor.wake_at);
         if cursor.start_at.is_none() {
             let keeps_place =
                 |at: &Micros| handoff == Handoff::Keep || (handoff == Handoff::Offer && now - at < TURN);
             // Never earlier than before: an executor that dies gives the instance back at its old place.
             let ready_at = place.filter(keeps_place).unwrap_or(now.max(place.unwrap_or(now)));
             cursor.ready_at = (!state.sql_tasks().is_empty()).then_some(ready_at);
-            cursor.wake_at = state.next_wake();
+            // After a crash, each step's attempt must be noted before it runs.
+            let may_share = process::is_executor()
+                && !crash_counts::is_suspect(self.instance.created_at)
+                && !state.is_paused()
+                && !side_by_side::tasks(&self.instance.graph, state).is_empty();
+            let window_end = may_share.then(|| side_by_side::window_end(wake_at, process::now()));
+            cursor.wake_at = state.next_wake().into_iter().chain(window_end).min();
             (cursor.paused, cursor.undoing) = (state.is_paused(), state.is_undoing());
         } else if self.changed {
             cursor.schedule_start(false, now);
         }
-        if self.changed || cursor.ready_at != place {
+        if self.changed || (cursor.ready_at, cursor.wake_at) != (place, wake_at) {
             cursor.attempts.retain(|attempt| state.is_live(attempt.task));
             cursor.state = Some(state.encode());
             cursor.write(store, Some(self.row), now);

@@ -4,3 +4,4 @@ pub mod assignment;
 pub mod dispatcher_request;
 pub mod locked_instance;
 pub mod remote_step;
+pub mod side_by_side;

@@ -1,13 +1,16 @@
 //! What the state machine keeps outside its state: large values, and signals that nobody has read yet.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
 
+use outlast_engine::template::Parts;
 use outlast_engine::{Failure, Json, Storage, codec, sqlstate};
 
 use super::{Epoch, Store, inbox, launch};
-use crate::pg::table::{RowId, Scan};
+use crate::pg::table::{RowId, RowVersion, Scan};
 use crate::{pg, settings};
 
+const REMEMBERED_VALUES: usize = 16;
 /// Longer than any real name, and short enough for an index entry.
 const MAX_SIGNAL_NAME_BYTES: usize = 1000;
 
@@ -19,7 +22,12 @@ struct Tally {
     count: usize,
 }
 
+/// An instance's input, or a version of one of its blobs.
+type ValueId = (Epoch, i64, Option<RowVersion>);
+
 thread_local! {
+    /// The latest first.
+    static PARTS: RefCell<Vec<(ValueId, Rc<Parts>)>> = const { RefCell::new(Vec::new()) };
     static LAST_TALLY: Cell<Option<Tally>> = const { Cell::new(None) };
 }
 
@@ -38,10 +46,11 @@ impl Storage for Blobs<'_> {
 
     fn put(&self, key: u64, bytes: &[u8]) {
         self.remove(key);
+        let older = (!self.store.is_current()).then(|| self.store.payload(bytes.to_vec()));
         self.store.table(c"blob").insert(&[
             ("instance", &self.instance),
             ("key", &(key as i64)),
-            ("data", &bytes),
+            ("data", &older.as_deref().unwrap_or(bytes)),
         ]);
     }
 
@@ -49,6 +58,21 @@ impl Storage for Blobs<'_> {
         self.store
             .table(c"blob")
             .delete_all(Scan::on(c"blob_pkey", &[&self.instance, &(key as i64)]).live(true));
+    }
+
+    fn parts(&self, key: Option<u64>) -> Option<Rc<Parts>> {
+        let version = |key: u64| {
+            let key: [&dyn pg::ToDatum; 2] = [&self.instance, &(key as i64)];
+            self.store.table(c"blob").first(Scan::on(c"blob_pkey", &key).live(true), |row| row.version())
+        };
+        let of = (self.store.epoch(), self.instance, key.map_or(Some(None), |key| version(key).map(Some))?);
+        PARTS.with_borrow_mut(|recent| {
+            let known = recent.iter().position(|(other, _)| *other == of).map(|at| recent.remove(at));
+            let parts = known.map(|(_, parts)| parts).unwrap_or_default();
+            recent.truncate(REMEMBERED_VALUES - 1);
+            recent.insert(0, (of, Rc::clone(&parts)));
+            Some(parts)
+        })
     }
 
     fn take_signal(&self, name: &str) -> Option<Json> {
@@ -107,7 +131,7 @@ pub fn add_signal(store: &Store, instance: i64, name: &str, data: &Json) -> Resu
         )
         .with_hint("Wait for it to read some, or raise outlast.max_pending_signals."));
     }
-    let data = launch::payload("signal data", data)?;
+    let data = store.payload(launch::payload("signal data", data)?);
     store.table(c"signal").insert(&[("instance", &instance), ("name", &name), ("id", &id), ("data", &data)]);
     inbox::announce_signals(store, instance);
     Ok(())

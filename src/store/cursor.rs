@@ -7,7 +7,7 @@ use outlast_roster::{NEVER, Oid, QueuePosition, StepQueueKey, Work};
 use serde::{Deserialize, Serialize};
 
 use super::{QueueIndex, Store};
-use crate::pg::table::{Row, RowHint, RowId, Scan, Table, Values};
+use crate::pg::table::{Row, RowHint, RowId, RowVersion, Scan, Table, Values};
 use crate::pg::{self, Timestamp, ToDatum, catalog};
 use crate::wakeups;
 
@@ -97,6 +97,12 @@ pub fn find(store: &Store, instance: i64, live: bool) -> Option<Found> {
     guessed.or_else(|| table(store).first(Scan::on(c"cursor_pkey", &[&instance]).backward().live(live), read))
 }
 
+/// The version of a locked instance's cursor, and when it wakes, without reading its state.
+pub fn peek(store: &Store, instance: i64) -> Option<(RowVersion, Option<Micros>)> {
+    let read = |row: &Row| (row.version(), row.get::<Option<Timestamp>>("wake_at").map(|time| time.0));
+    table(store).first(Scan::on(c"cursor_pkey", &[&instance]).backward().live(true), read)
+}
+
 impl Cursor {
     pub fn new(instance: i64, owner: Oid, target: Oid, start_at: Option<Micros>, now: Micros) -> Self {
         Self {
@@ -135,6 +141,7 @@ impl Cursor {
     pub fn write(&mut self, store: &Store, row: Option<RowId>, now: Micros) {
         self.version += 1;
         self.updated_at = now;
+        self.state = self.state.take().map(|bytes| store.payload(bytes));
         let values: &Values = &[
             ("instance", &self.instance),
             ("era", &(self.version / VERSIONS_PER_ERA)),

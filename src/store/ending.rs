@@ -75,7 +75,7 @@ pub fn write(
         ("status", &status),
         ("output", &output),
         ("error", &error),
-        ("state", &state.encode()),
+        ("state", &store.payload(state.encode())),
     ];
     table(store).insert(&values);
     // Any other instance keeps its values, for `df.retry_failed` and `df.fork`.

@@ -54,7 +54,7 @@ pub fn post_depending(store: &Store, instance: i64, event: &Event, transaction: 
         ("posted_at", &Timestamp(now)),
         ("kind", &kind),
         ("depends_on", &transaction.map(|id| id as i64)),
-        ("event", &event.encode()),
+        ("event", &store.payload(event.encode())),
     ]);
     if matches!(event, Event::Cancel { .. } | Event::Pause) {
         wakeups::fence(store.epoch().0, store.anchor(), instance);
@@ -82,6 +82,10 @@ pub fn read(store: &Store, instance: i64) -> (Vec<InboxMessage>, bool) {
         std::ops::ControlFlow::Continue(())
     });
     (messages, more)
+}
+
+pub fn is_empty(store: &Store, instance: i64) -> bool {
+    table(store).first(Scan::on(c"inbox_pkey", &[&instance]).backward().live(true), |_| ()).is_none()
 }
 
 pub fn remove(store: &Store, row: RowId) {

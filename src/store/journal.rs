@@ -25,7 +25,7 @@ pub fn append(store: &Store, instance: i64, sequence: i64, graph: &Graph, record
         ("instance", &instance),
         ("sequence", &sequence),
         ("node", &(record.node.0 as i32)),
-        ("record", &record.encode()),
+        ("record", &store.payload(record.encode())),
     ]);
     let window = KEPT.max(graph.len() as i64);
     if sequence % window == 0 && sequence > window && graph.repeats() {

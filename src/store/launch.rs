@@ -89,6 +89,7 @@ impl Launch {
         let (newest, versions) = pinned.map(|pin| (pin.newest, Array(pin.versions))).unzip();
         variables.extend(self.tick.clone().map(|tick| (TICK_VARIABLE.to_owned(), tick)));
         let input = self.input.as_ref().map(|input| payload("input", input)).transpose()?;
+        let input = input.map(|bytes| store.payload(bytes));
         let now = process::now();
         let seed = process::random::<16>();
         let values: &Values = &[
@@ -104,7 +105,7 @@ impl Launch {
             ("label", &self.label),
             ("database", &self.database),
             ("input", &input),
-            ("variables", &(!variables.is_empty()).then(|| codec::encode(&variables))),
+            ("variables", &(!variables.is_empty()).then(|| store.payload(codec::encode(&variables)))),
             ("parent", &self.parent.map(|parent| parent.instance)),
             ("parent_task", &self.parent.map(|parent| parent.task.0 as i64)),
             ("depth", &self.parent.map(|parent| parent.depth)),

@@ -9,6 +9,7 @@ pub mod instance;
 pub mod journal;
 pub mod keys;
 pub mod launch;
+pub mod outcomes;
 mod queue_index;
 pub mod queues;
 pub mod repair;
@@ -21,7 +22,7 @@ use std::cell::Cell;
 use std::ffi::CStr;
 use std::marker::PhantomData;
 
-use outlast_engine::{Failure, sqlstate};
+use outlast_engine::{Failure, codec, sqlstate};
 use serde::{Deserialize, Serialize};
 
 pub use self::queue_index::QueueIndex;
@@ -152,6 +153,12 @@ impl Store {
 
     pub fn is_current(&self) -> bool {
         self.version == SchemaVersion::Current
+    }
+
+    /// Until the extension is updated, the administrator may go back to the earlier library. So what callers store
+    /// meanwhile is in its format.
+    pub fn payload(&self, bytes: Vec<u8>) -> Vec<u8> {
+        if self.is_current() { bytes } else { codec::without_version(bytes) }
     }
 
     pub fn epoch(&self) -> Epoch {

@@ -1,6 +1,7 @@
 //! An executor: connected as one role, it runs that role's SQL steps.
 
 use std::cell::Cell;
+use std::ops::Range;
 use std::time::Duration;
 
 use outlast_engine::{Event, Failure, Micros, Report, Value, sqlstate};
@@ -37,6 +38,8 @@ pub trait Home {
 
 pub enum Verdict {
     Recorded(Option<Assignment>),
+    /// The outcome is stored, and the instance must be visited again to apply it.
+    Stored,
     /// The instance no longer wants the step, which must roll back.
     Unwanted,
 }
@@ -157,12 +160,15 @@ impl Executor {
     fn run_steps(&self, from: QueuePosition) -> Result<bool, Failure> {
         let began = process::now();
         let mut next = self.home.take(self.claimant(), from)?;
+        // A very wide instance takes long to read, and must get more than a step out of that.
+        let now = process::now();
+        let slice = now..now + (4 * (now - began)).clamp(SLICE, 10 * SLICE);
         while let Some(step) = next {
             let now = process::now();
             shmem::roster(|roster| roster.settle_claim(self.ticket, now));
-            match self.run_step(&step, began)? {
+            match self.run_step(&step, &slice)? {
                 Verdict::Recorded(following) => next = following,
-                Verdict::Unwanted => return Ok(false),
+                Verdict::Stored | Verdict::Unwanted => return Ok(false),
             }
             self.home.committed();
             fault::point("executor.committed");
@@ -170,7 +176,7 @@ impl Executor {
         Ok(true)
     }
 
-    fn run_step(&self, step: &Assignment, visit_began: Micros) -> Result<Verdict, Failure> {
+    fn run_step(&self, step: &Assignment, slice: &Range<Micros>) -> Result<Verdict, Failure> {
         let mut attempt = 1;
         loop {
             let mut report = Report {
@@ -178,7 +184,7 @@ impl Executor {
                 statement: Some(step.sql.clone()),
                 ..Report::default()
             };
-            let error = match self.attempt(step, visit_began, &mut report) {
+            let error = match self.attempt(step, slice, &mut report) {
                 Ok(verdict) => {
                     statement_log::after(&step.sql);
                     session::after_commit();
@@ -217,7 +223,7 @@ impl Executor {
     fn attempt(
         &self,
         step: &Assignment,
-        visit_began: Micros,
+        slice: &Range<Micros>,
         report: &mut Report,
     ) -> Result<Verdict, WorkError> {
         let durability = if settings::is_pipelined() { Durability::Deferred } else { Durability::Configured };
@@ -242,7 +248,7 @@ impl Executor {
                 xact::split();
             }
             fault::point("executor.checkpoint");
-            let yielding = !(0..SLICE).contains(&(process::now() - visit_began));
+            let yielding = !slice.contains(&process::now());
             if interrupted {
                 return Err(WorkError::Unwanted);
             }

@@ -8,6 +8,7 @@ use crate::pg::lock::LockWait;
 use crate::pg::xact::Durability;
 use crate::runtime::assignment::{Assignment, Claimant};
 use crate::runtime::locked_instance::{Handoff, InboxProgress, LockOutcome, LockedInstance};
+use crate::runtime::side_by_side::{self, Checkpoint};
 use crate::store::Epoch;
 use crate::{crash_counts, fences};
 
@@ -27,6 +28,12 @@ impl Home for Local {
         yielding: bool,
     ) -> Result<Verdict, Failure> {
         let store = self.0.lock()?;
+        if step.is_one_of_many
+            && let Checkpoint::Stored(next) =
+                side_by_side::checkpoint(&store, claimant, step, &event, yielding)?
+        {
+            return Ok(next.map_or(Verdict::Stored, |next| Verdict::Recorded(Some(next))));
+        }
         let LockOutcome::Running(mut locked) = LockedInstance::lock(&store, step.instance, LockWait::Yes)?
         else {
             return Ok(Verdict::Unwanted);

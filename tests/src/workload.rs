@@ -12,7 +12,7 @@ const EFFECTS: &[&[&str]] = &[
     &["retried"],
     &["timed out"],
     &["done", "undone", "caught"],
-    &["item 1", "item 2", "item 3"],
+    &["item 1", "item 2", "item 3", "item 4", "item 5", "item 6", "item 7", "item 8"],
     &["called", "returned"],
     &["intact", "mended", "mended"],
     &["signalled"],

@@ -30,8 +30,8 @@ BEGIN
         ('retry', df.retry(df.expect(df.http(url || '/flaky/' || n, timeout_seconds => 600)), delay => '5 ms') ~> effect(n, 'retried')),
         ('timeout', df.catch(df.timeout(effect(n, 'too slow') || '; SELECT pg_sleep(600)', '20 ms'), effect(n, 'timed out'))),
         ('saga', df.catch(df.with_undo(effect(n, 'done'), effect(n, 'undone')) ~> 'SELECT 1 / 0', effect(n, 'caught'))),
-        ('for_each', ('SELECT g FROM generate_series(1, 3) AS g' |=> 'items')
-            ~> df.for_each('items', 'item', format($$INSERT INTO effects VALUES (%s, 'item ' || $item.g)$$, n), 2)),
+        ('for_each', ('SELECT g FROM generate_series(1, 8) AS g' |=> 'items')
+            ~> df.for_each('items', 'item', format($$INSERT INTO effects VALUES (%s, 'item ' || $item.g)$$, n), 6)),
         ('call', (df.call('child', input::text) |=> 'child') ~> $$INSERT INTO effects VALUES ($child.batch, 'returned')$$),
         ('repair', effect(n, 'intact') ~> format('SELECT 1 / is_mended::int FROM batches WHERE batch = %s', n) ~> effect(n, 'mended')),
         ('prod', df.wait_for_signal('go') ~> effect(n, 'signalled'))

@@ -17,6 +17,13 @@ pub fn encode(value: &(impl Serialize + ?Sized)) -> Vec<u8> {
     bytes
 }
 
+/// The same payload as release 0.1.0 writes it. It must hold no key or variant that has been added since.
+pub fn without_version(mut bytes: Vec<u8>) -> Vec<u8> {
+    let body = json_text(&bytes).map_or(bytes.len(), str::len);
+    bytes.drain(..bytes.len() - body);
+    bytes
+}
+
 /// Fails with `feature_not_supported` for a payload of a newer release, and with `data_corrupted` for damage.
 pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, Failure> {
     serde_json::from_str(json_text(bytes)?).map_err(|error| damaged().with_detail(error.to_string()))

@@ -82,10 +82,14 @@ impl Roster {
         self.active().find(|slot| slot.claims.iter().flatten().any(|claim| claim.step == step))
     }
 
-    /// Whether an executor has claimed a step of the instance.
-    pub fn is_running(&self, database: Oid, instance: i64) -> bool {
-        let mut claims = self.active().flat_map(|slot| slot.claims).flatten();
-        claims.any(|claim| claim.step.database == database && claim.step.instance == instance)
+    /// The highest task of the instance that an executor has claimed, or 0.
+    pub fn latest_claim(&self, database: Oid, instance: i64) -> u64 {
+        let steps = self.active().flat_map(|slot| slot.claims).flatten().map(|claim| claim.step);
+        steps
+            .filter(|step| step.database == database && step.instance == instance)
+            .map(|step| step.task)
+            .max()
+            .unwrap_or(0)
     }
 
     /// Claims the first of `steps` that is free, and says whether another is free too.

@@ -17,6 +17,7 @@ mod peers;
 mod poison;
 mod power_loss;
 mod replication;
+mod side_by_side;
 mod slots;
 mod support;
 mod walk;

@@ -80,3 +80,20 @@ fn this_library_holds_the_work_of_a_later_schema() {
     db.execute(format!("{UPDATE} TO '{VERSION}'"));
     assert_eq!(parked.finish_and_audit(&cluster), [""; 0]);
 }
+
+#[test]
+fn the_earlier_library_can_be_put_back_until_the_update() {
+    for release in Build::releases() {
+        let mut parked = Parked::new();
+        let cluster = parked.builder().installation(release.installation.clone()).start();
+        parked.fill(&cluster);
+        parked.settle_and_kill(&cluster);
+        cluster.start_on(&Build::current().installation);
+        parked.commit_unseen(&cluster);
+        parked.open_gate(&cluster);
+        parked.use_as_an_application(&cluster);
+        cluster.stop();
+        cluster.start_on(&release.installation);
+        assert_eq!(parked.finish_and_audit(&cluster), [""; 0]);
+    }
+}

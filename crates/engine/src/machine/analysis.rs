@@ -14,6 +14,7 @@ pub struct NodeFacts {
     pub expect: Option<NodeId>,
     pub in_retry: bool,
     pub in_loop: bool,
+    pub in_race: bool,
     /// In the step of a `with_undo`, so it may be redone.
     pub undoable: bool,
     /// Under `keep_results => false`.
@@ -88,6 +89,7 @@ fn facts(graph: &Graph) -> Vec<NodeFacts> {
             Kind::Expect { .. } => facts.expect = Some(parent),
             Kind::Retry { .. } => facts.in_retry = true,
             Kind::Loop { .. } => facts.in_loop = true,
+            Kind::Race { .. } => facts.in_race = true,
             Kind::WithUndo { step, .. } if id == *step => facts.undoable = true,
             Kind::WithUndo { .. } => {
                 facts = NodeFacts { unrecorded: facts.unrecorded, ..NodeFacts::default() }

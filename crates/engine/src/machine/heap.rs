@@ -261,7 +261,7 @@ impl<'a> Heap<'a> {
     }
 
     fn release_references(&mut self, key: BlobKey) {
-        if key & CONTAINER != 0
+        if is_container(key)
             && let Some(blob) = self.blob(key)
         {
             self.pin(blob.references(), -1);
@@ -301,6 +301,10 @@ impl<'a> Heap<'a> {
             stored.and_then(|bytes| self.or_note(codec::decode(&bytes))).unwrap_or_default()
         })
     }
+}
+
+pub fn is_container(key: BlobKey) -> bool {
+    key & CONTAINER != 0
 }
 
 pub fn key_of(id: u64) -> BlobKey {

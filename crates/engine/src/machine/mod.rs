@@ -62,6 +62,17 @@ impl Machine<'_> {
         Transition::new(*self, state, now).apply(event)
     }
 
+    /// Applies the outcomes of [independent](State::is_independent) tasks as if they had come at one instant, at the cost
+    /// of a single event. None is lost to a timeout that has fallen due. It fails as `apply` does.
+    pub fn apply_together(
+        &self,
+        state: &mut State,
+        outcomes: Vec<Event>,
+        now: Micros,
+    ) -> Result<Vec<Command>, Failure> {
+        Transition::new(*self, state, now).apply_together(outcomes)
+    }
+
     /// The statement of a SQL task, after substitution.
     pub fn statement(
         &self,

@@ -5,14 +5,17 @@ use std::rc::Rc;
 use outlast_graph::NodeId;
 
 use super::analysis::Analysis;
-use super::heap::{Heap, Held};
+use super::heap::{Heap, Held, is_container};
 use super::protocol::Context;
 use super::state::State;
 use super::thread::{FrameData, Names, Thread, ThreadId};
 use super::transition::Transition;
+use crate::template::Parts;
 use crate::{Value, template};
 
 const ERROR: &str = "error";
+/// A smaller value is as quick to read again.
+const LARGE_BYTES: usize = 2 << 10;
 
 /// What a thread's templates can refer to.
 pub struct Visible<'a> {
@@ -23,12 +26,37 @@ pub struct Visible<'a> {
     pub thread: ThreadId,
 }
 
-impl template::Scope for Visible<'_> {
-    fn result(&self, name: &str) -> Option<Rc<Value>> {
-        let bound = self.state.lineage(self.thread).find_map(|(_, thread)| {
+impl Visible<'_> {
+    fn bound(&self, name: &str) -> Option<&Held> {
+        self.state.lineage(self.thread).find_map(|(_, thread)| {
             (name == ERROR).then(|| handled_error(thread)).flatten().or_else(|| thread.names.get(name))
-        });
-        match bound {
+        })
+    }
+}
+
+impl template::Scope for Visible<'_> {
+    fn parts(&self, name: &str) -> Option<Rc<Parts>> {
+        match self.bound(name) {
+            // An array's own blob stays as it is when a step among its elements is redone.
+            Some(Held::Stored(key, _))
+                if is_container(*key) && self.analysis.facts(NodeId::ROOT).has_undo =>
+            {
+                None
+            }
+            Some(Held::Stored(key, bytes)) if *bytes > LARGE_BYTES => self.heap.storage.parts(Some(*key)),
+            None if name == "input" && self.context.input.as_ref()?.text().len() > LARGE_BYTES => {
+                self.heap.storage.parts(None)
+            }
+            _ => None,
+        }
+    }
+
+    fn is_sound(&self) -> bool {
+        !self.heap.is_damaged()
+    }
+
+    fn result(&self, name: &str) -> Option<Rc<Value>> {
+        match self.bound(name) {
             Some(held) => Some(self.heap.value(held)),
             None if name == "input" => self.context.input.clone().map(|input| Rc::new(Value::Json(input))),
             None => None,

@@ -1,11 +1,13 @@
 //! What the machine and its host say to each other.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 
 use super::record::Record;
 use crate::codec::{self, is_default};
+use crate::template::Parts;
 use crate::{Failure, HttpCall, Json, Micros, Value};
 
 /// One attempt of one SQL, HTTP or child step. An instance never uses an id twice.
@@ -46,6 +48,12 @@ pub trait Storage {
     fn remove(&self, key: u64);
     /// Removes and returns the oldest pending signal of this name.
     fn take_signal(&self, name: &str) -> Option<Json>;
+
+    /// Where to remember the parts that templates pick out of a stored value, or with `None` out of the input. It must be
+    /// a new one whenever the value may have changed.
+    fn parts(&self, _key: Option<u64>) -> Option<Rc<Parts>> {
+        None
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use outlast_graph::{Graph, NodeId};
 use serde::{Deserialize, Serialize};
 
+use super::analysis::Analysis;
 use super::heap::BlobKey;
 use super::protocol::TaskId;
 use super::thread::{At, Frame, MAIN, Task, Thread, ThreadId, ThreadRole};
@@ -107,6 +108,19 @@ impl State {
         tasks
     }
 
+    /// Whether the task is live, and only a cancel or a timeout can take it back: no other task's outcome.
+    pub fn is_independent(&self, graph: &Graph, task: TaskId) -> bool {
+        self.find_task(task).is_some_and(|(_, task)| is_outside_races(graph, task))
+    }
+
+    /// The SQL tasks of which that is true, in order, whether or not a pause withholds them.
+    pub fn independent_sql_tasks(&self, graph: &Graph) -> Vec<TaskId> {
+        let tasks = self.tasks().filter(|(_, task)| task.kind.is_claimed() && is_outside_races(graph, task));
+        let mut tasks: Vec<_> = tasks.map(|(_, task)| task.id).collect();
+        tasks.sort_unstable();
+        tasks
+    }
+
     pub fn task_node(&self, task: TaskId) -> Option<NodeId> {
         self.find_task(task).map(|(_, task)| task.node)
     }
@@ -204,4 +218,8 @@ impl State {
             && listed.iter().all(|(child, parent)| parent < child && *child <= self.last_id)
             && parents.eq(listed)
     }
+}
+
+fn is_outside_races(graph: &Graph, task: &Task) -> bool {
+    graph.get(task.node).is_some() && !Analysis::of(graph).facts(task.node).in_race
 }

@@ -111,6 +111,16 @@ impl<'a> Transition<'a> {
         Err(codec::damaged().with_detail("The instance's state doesn't fit its graph."))
     }
 
+    pub fn apply_together(mut self, outcomes: Vec<Event>) -> Result<Vec<Command>, Failure> {
+        self.check_fits()?;
+        for event in outcomes {
+            if let Event::Finished { task, outcome, report } = event {
+                self.finish_task(task, outcome, report);
+            }
+        }
+        self.finish()
+    }
+
     fn start(&mut self) {
         self.state.phase = InstancePhase::Running;
         self.state.started_at = self.now;

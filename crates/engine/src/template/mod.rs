@@ -5,6 +5,7 @@
 
 mod http;
 mod json;
+mod parts;
 mod path;
 mod reference;
 mod resolve;
@@ -18,6 +19,7 @@ use std::rc::Rc;
 use outlast_graph::{Graph, Kind};
 
 pub use self::http::http;
+pub use self::parts::Parts;
 pub(crate) use self::reference::{Mention, Reference};
 use self::resolve::Resolver;
 pub(crate) use self::sql::{mentions as sql_mentions, placeholder as placeholder_sql};
@@ -33,6 +35,16 @@ pub const MAX_EXPANDED_ROWS: usize = 10_000;
 /// What a template can refer to.
 pub trait Scope {
     fn result(&self, name: &str) -> Option<Rc<Value>>;
+
+    /// For a large result that is bound: what earlier templates found in it.
+    fn parts(&self, _name: &str) -> Option<Rc<Parts>> {
+        None
+    }
+
+    /// False once a result could not be read, and something stands in for it.
+    fn is_sound(&self) -> bool {
+        true
+    }
 
     /// Also answers for `sys_instance_id` and `sys_label`.
     fn variable(&self, name: &str) -> Option<&str>;

@@ -17,6 +17,7 @@ const BUDGET_RESULTS: usize = 16;
 const MIN_BUDGET_BYTES: usize = 256 << 20;
 
 /// A value on its way into a template.
+#[derive(Clone)]
 pub enum Resolved {
     /// Nothing there, for a reference that ends in `?`.
     Null,
@@ -105,7 +106,7 @@ impl<'a> Resolver<'a> {
     }
 
     pub fn is_bound(&self, name: &str) -> Result<bool, Failure> {
-        self.load(name).map(|loaded| loaded.is_some())
+        Ok(self.scope.parts(name).is_some() || self.load(name)?.is_some())
     }
 
     fn load(&self, name: &str) -> Result<Option<Rc<Loaded>>, Failure> {
@@ -133,6 +134,13 @@ impl<'a> Resolver<'a> {
 
     /// `None` if the reference is to stay as it was written.
     pub fn result(&self, reference: &Reference) -> Result<Option<Resolved>, Failure> {
+        match self.scope.parts(reference.name) {
+            Some(parts) => parts.get_or_find(reference, || (self.find(reference), self.scope.is_sound())),
+            None => self.find(reference),
+        }
+    }
+
+    fn find(&self, reference: &Reference) -> Result<Option<Resolved>, Failure> {
         let Some(loaded) = self.load(reference.name)? else {
             return Ok((reference.optional && self.scope.declares(reference.name)).then_some(Resolved::Null));
         };

@@ -48,7 +48,28 @@ fn send_stale_events(instance: &mut Instance, rng: &mut Rng) {
 }
 
 fn finish_any(instance: &mut Instance, rng: &mut Rng, failure_percent: u8) {
-    let (task, open) = instance.open.iter().nth(rng.usize(..instance.open.len())).unwrap();
+    let mut independent: Vec<TaskId> = instance.open.keys().copied().collect();
+    independent.retain(|task| instance.state.is_independent(&instance.graph, *task));
+    // The corpus holds single events.
+    if independent.len() > 1 && instance.cases.is_none() && rng.bool() {
+        rng.shuffle(&mut independent);
+        independent.truncate(rng.usize(2..=independent.len()));
+        let outcomes =
+            independent.into_iter().map(|task| outcome_of(instance, task, rng, failure_percent)).collect();
+        return instance.finish_together(outcomes);
+    }
+    let task = *instance.open.keys().nth(rng.usize(..instance.open.len())).unwrap();
+    let (task, outcome, report) = outcome_of(instance, task, rng, failure_percent);
+    instance.finish_task(task, outcome, report);
+}
+
+fn outcome_of(
+    instance: &Instance,
+    task: TaskId,
+    rng: &mut Rng,
+    failure_percent: u8,
+) -> (TaskId, Result<Value, Failure>, Report) {
+    let open = &instance.open[&task];
     let text = format!("{}{}", task.0, "-".repeat(if rng.u8(..4) == 0 { 500 } else { 1 }));
     let fails = rng.u8(..100) < failure_percent;
     let outcome = match open.kind {
@@ -64,5 +85,5 @@ fn finish_any(instance: &mut Instance, rng: &mut Rng, failure_percent: u8) {
     let child = Some(serde_json::to_string(&outcome).unwrap());
     let report =
         Report { child, not_sent: rng.u8(..3) == 0, self_committed: rng.u8(..9) == 0, ..Report::default() };
-    instance.finish_task(*task, outcome, report);
+    (task, outcome, report)
 }

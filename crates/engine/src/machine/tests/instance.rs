@@ -105,8 +105,13 @@ impl Instance {
             self.cases = Some(cases);
         }
         let mut state = std::mem::take(&mut self.state);
+        let is_safe =
+            matches!(event, Event::Finished { .. }) && state.next_wake().is_none_or(|at| at > self.now);
+        let independent = if is_safe { state.independent_sql_tasks(&self.graph) } else { Vec::new() };
         let commands =
             self.machine().apply(&mut state, Event::decode(&event.encode()).unwrap(), self.now).unwrap();
+        let takes_back = |command: &Command| matches!(command, Command::Abandon { task, .. } if independent.contains(task));
+        assert!(!commands.iter().any(takes_back), "an outcome took back an independent task");
         self.accept(&state, &commands);
         commands
     }
@@ -200,6 +205,17 @@ impl Instance {
     pub fn finish_task(&mut self, task: TaskId, outcome: Result<Value, Failure>, report: Report) {
         let statement = Some(self.open.remove(&task).unwrap().text);
         self.apply(Event::Finished { task, outcome, report: Report { statement, ..report } });
+    }
+
+    pub fn finish_together(&mut self, outcomes: Vec<(TaskId, Result<Value, Failure>, Report)>) {
+        let event = |(task, outcome, report)| {
+            let statement = Some(self.open.remove(&task).unwrap().text);
+            Event::Finished { task, outcome, report: Report { statement, ..report } }
+        };
+        let (events, mut state) =
+            (outcomes.into_iter().map(event).collect(), std::mem::take(&mut self.state));
+        let commands = self.machine().apply_together(&mut state, events, self.now).unwrap();
+        self.accept(&state, &commands);
     }
 
     /// Finishes the open task with this text, and returns its idempotency key.

@@ -1,0 +1,148 @@
+//! Checkpoints of one instance's steps that commit side by side.
+//!
+//! An ordinary checkpoint rewrites the instance's state, and keeps it locked until the commit has been flushed. In a
+//! fan-out, the items would queue for that lock and each pay for the whole width. So while an instance has many steps that
+//! no other's outcome can take back, each takes the lock in shared mode, checks that it is still live, and only stores its
+//! outcome. The state can't change meanwhile. Whoever next takes the lock for itself has waited for those commits, and
+//! applies all their outcomes before anything else, so no cancel or timeout can pass one by.
+//!
+//! That must happen soon even if every executor goes on to a long step. So outcomes are stored only while the cursor has
+//! a timer that is about to bring the dispatcher.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use outlast_engine::{Event, Failure, Machine, Micros, State, TaskId};
+use outlast_graph::Graph;
+use outlast_roster::{MILLISECOND, StepId};
+
+use super::assignment::{Assignment, Claimant};
+use crate::pg::lock::{self, LockWait, Mode};
+use crate::pg::table::RowVersion;
+use crate::pg::{process, shmem};
+use crate::store::blobs::Blobs;
+use crate::store::instance::{self, Instance};
+use crate::store::{Store, cursor, inbox, launch, outcomes};
+use crate::{fault, fences};
+
+/// With fewer steps than this, the extra transaction that applies their outcomes costs more than it saves.
+pub const MIN_STEPS: usize = 5;
+/// The longest that an outcome waits to be applied.
+const WINDOW: Micros = 250 * MILLISECOND;
+/// They are all applied at once, and so must fit in memory together.
+const MAX_OUTCOME_BYTES: usize = 8 << 10;
+
+/// What this process knows of one version of a cursor.
+struct Known {
+    of: (i64, RowVersion),
+    instance: Rc<Instance>,
+    state: State,
+    tasks: Vec<TaskId>,
+}
+
+thread_local! {
+    static KNOWN: Cell<Option<Known>> = const { Cell::new(None) };
+}
+
+/// The steps that may commit side by side in this state, in order.
+pub fn tasks(graph: &Graph, state: &State) -> Vec<TaskId> {
+    Some(state.independent_sql_tasks(graph)).filter(|tasks| tasks.len() >= MIN_STEPS).unwrap_or_default()
+}
+
+/// When a cursor that is being saved should bring the dispatcher. Keeping its present time spares an index entry.
+pub fn window_end(wake_at: Option<Micros>, now: Micros) -> Micros {
+    wake_at.filter(|at| (now + WINDOW / 2..=now + WINDOW).contains(at)).unwrap_or(now + WINDOW)
+}
+
+pub enum Checkpoint {
+    /// With the next step, if one was claimed.
+    Stored(Option<Assignment>),
+    /// Nothing was done, and no lock is held. An ordinary checkpoint decides.
+    Declined,
+}
+
+pub fn checkpoint(
+    store: &Store,
+    claimant: Claimant,
+    step: &Assignment,
+    event: &Event,
+    yielding: bool,
+) -> Result<Checkpoint, Failure> {
+    if matches!(event, Event::Finished { outcome: Ok(value), .. } if value.text_bytes() > MAX_OUTCOME_BYTES) {
+        return Ok(Checkpoint::Declined);
+    }
+    let (encoded, number) = (event.encode(), step.instance);
+    if encoded.len() > MAX_OUTCOME_BYTES {
+        return Ok(Checkpoint::Declined);
+    }
+    lock::number(store.anchor(), number, Mode::Share, LockWait::Yes);
+    fences::before_checkpoint(store.epoch().0);
+    // Any message may be a cancel, this transaction's own included.
+    let known = if inbox::is_empty(store, number) { read(store, number)? } else { None };
+    let Some(known) = known.filter(|known| known.tasks.binary_search(&step.task).is_ok()) else {
+        fences::release_checkpoint(store.epoch().0);
+        lock::release(store.anchor(), number, Mode::Share);
+        return Ok(Checkpoint::Declined);
+    };
+    // The compare-and-set: the task is live, and the table's key refuses a second outcome.
+    outcomes::add(store, number, step.task, &encoded);
+    fault::point("executor.side_by_side");
+    let next =
+        if yielding || known.state.is_paused() { None } else { claim_next(store, claimant, step, &known) };
+    KNOWN.set(Some(known));
+    Ok(Checkpoint::Stored(next))
+}
+
+/// `None` unless the dispatcher is due soon.
+fn read(store: &Store, number: i64) -> Result<Option<Known>, Failure> {
+    let now = process::now();
+    let is_due_soon =
+        |wake_at: &Option<Micros>| wake_at.is_some_and(|at| (now + 1..=now + WINDOW).contains(&at));
+    let Some((version, _)) = cursor::peek(store, number).filter(|(_, wake_at)| is_due_soon(wake_at)) else {
+        return Ok(None);
+    };
+    if let Some(known) = KNOWN.take().filter(|known| known.of == (number, version)) {
+        return Ok(Some(known));
+    }
+    let Some(bytes) = cursor::find(store, number, true).and_then(|found| found.cursor.state) else {
+        return Ok(None);
+    };
+    let (instance, state) = (instance::load_cached(store, number)?, State::decode(&bytes)?);
+    Ok(Some(Known { of: (number, version), tasks: tasks(&instance.graph, &state), instance, state }))
+}
+
+/// Whatever goes wrong here is left for the next ordinary claim to find and report.
+fn claim_next(store: &Store, claimant: Claimant, last: &Assignment, known: &Known) -> Option<Assignment> {
+    let (database, now) = (claimant.queue.home, process::now());
+    let step_id =
+        |task: &TaskId| StepId { database, epoch: last.epoch, instance: last.instance, task: task.0 };
+    launch::admit(claimant.queue.role, claimant.queue.target).ok()?;
+    let mut after = last.task.0;
+    let step = loop {
+        let step = shmem::roster(|roster| {
+            if roster.must_leave(claimant.ticket, now) {
+                return None;
+            }
+            // Tasks are taken in order, so those before the latest claim are running or done.
+            let after = roster.latest_claim(database, last.instance).max(after);
+            let later = &known.tasks[known.tasks.partition_point(|task| task.0 <= after)..];
+            roster.claim(claimant.ticket, later.iter().map(step_id)).0
+        })?;
+        // Looked for after the claim: an executor gives its claim up only once its outcome has committed.
+        if !outcomes::exists(store, last.instance, TaskId(step.task)) {
+            break step;
+        }
+        after = step.task;
+    };
+    let (task, Instance { graph, context, .. }) = (TaskId(step.task), &*known.instance);
+    let machine = Machine { graph, context, storage: &Blobs { store, instance: last.instance } };
+    let sql = machine.statement(&known.state, task, claimant.standard_conforming_strings).ok()?;
+    Some(Assignment {
+        epoch: step.epoch,
+        instance: step.instance,
+        task,
+        token: step.token(),
+        sql,
+        is_one_of_many: true,
+    })
+}
