@@ -56,7 +56,7 @@ pub fn throughput(runs: usize) {
         REQUESTS as f64 / began.elapsed().as_secs_f64()
     };
     let floor = (0..3).map(curl).fold(0.0, f64::max);
-    report::compare("GETs, enqueue to last stored response", "/s", Goal::AtLeast(0.5), runs, || {
+    report::compare("GETs, enqueue to last stored response", "/s", Goal::AtLeast(0.6), runs, || {
         (floor, REQUESTS as f64 / seconds_for(&rig, &nginx, REQUESTS))
     });
     // One host gets four fifths of the slots, so this is as many connections as curl has.

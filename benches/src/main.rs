@@ -1,12 +1,14 @@
 //! `make bench`: each figure is a ratio to a floor that is measured beside it, on a real server.
 
 mod http;
+mod neighbours;
 mod nginx;
 mod report;
 mod rig;
 mod sag;
 mod search;
 mod speed;
+mod width;
 
 use std::path::PathBuf;
 
@@ -19,6 +21,9 @@ enum Part {
     Caller,
     Http,
     Dbos,
+    Width,
+    Memory,
+    Neighbours,
     Linear,
     Million,
     Requests,
@@ -50,6 +55,9 @@ fn main() {
             Part::Caller => speed::caller(runs),
             Part::Http => http::throughput(runs),
             Part::Dbos => speed::dbos(python.as_deref().expect("the DBOS part needs --python"), runs),
+            Part::Width => width::width(runs),
+            Part::Memory => width::memory(),
+            Part::Neighbours => neighbours::neighbours(),
             Part::Linear => sag::linear(runs),
             Part::Million => sag::million(runs),
             Part::Requests => http::million(),

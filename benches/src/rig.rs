@@ -19,6 +19,12 @@ pub fn chain(steps: usize) -> String {
     vec![literal(INSERT); steps].join(" ~> ")
 }
 
+pub fn status_megabytes(pid: &str, field: &str) -> Option<f64> {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    let line = status.lines().find_map(|line| line.strip_prefix(field))?;
+    Some(line.trim().trim_end_matches(" kB").parse::<f64>().ok()? / 1024.0)
+}
+
 impl Rig {
     pub fn start(settings: &[(&str, &str)]) -> Rig {
         let builder = Cluster::builder().release().allow_loopback();
@@ -114,18 +120,36 @@ impl Rig {
         }
     }
 
+    /// From an instance's start to its end.
+    pub fn seconds_for(&self, graph: &str) -> f64 {
+        let id = self.db.start(graph);
+        assert_eq!(self.db.value(format!("SELECT df.await_instance('{id}', 3600)")), "completed");
+        self.number(format!(
+            "SELECT extract(epoch FROM ended_at - created_at) FROM df.runs WHERE id = '{id}'"
+        ))
+    }
+
+    pub fn worker_pids(&self) -> Vec<String> {
+        self.db.lines("SELECT pid FROM pg_stat_activity WHERE backend_type LIKE 'pg_outlast %'")
+    }
+
+    /// Of the workers that are there now, so they must not leave between two readings.
+    pub fn cpu_seconds(&self) -> f64 {
+        let nanoseconds = |pid| {
+            std::fs::read_to_string(format!("/proc/{pid}/schedstat"))
+                .ok()?
+                .split(' ')
+                .next()?
+                .parse::<f64>()
+                .ok()
+        };
+        self.worker_pids().into_iter().filter_map(nanoseconds).sum::<f64>() / 1e9
+    }
+
     /// Each worker's private memory in MB, by pid.
     pub fn private_memory(&self) -> BTreeMap<String, f64> {
-        let of = |pid: String| {
-            let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-            let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:"))?;
-            Some((pid, line.trim().trim_end_matches(" kB").parse::<f64>().ok()? / 1024.0))
-        };
-        self.db
-            .lines("SELECT pid FROM pg_stat_activity WHERE backend_type LIKE 'pg_outlast %'")
-            .into_iter()
-            .filter_map(of)
-            .collect()
+        let of = |pid: String| status_megabytes(&pid, "RssAnon:").map(|size| (pid, size));
+        self.worker_pids().into_iter().filter_map(of).collect()
     }
 
     /// Runs until `condition`, and reports the largest worker's memory early in the run and at its peak.

@@ -12,11 +12,7 @@ const MILLION: usize = 1_000_000;
 
 pub fn linear(runs: usize) {
     let rig = Rig::start(&[]);
-    let seconds = |graph: String| {
-        let id = rig.db.start(graph);
-        assert_eq!(rig.db.value(format!("SELECT df.await_instance('{id}', 3600)")), "completed");
-        rig.number(format!("SELECT extract(epoch FROM ended_at - created_at) FROM df.runs WHERE id = '{id}'"))
-    };
+    let seconds = |graph: String| rig.seconds_for(&graph);
     let compare = |what: &str, small: usize, time: &dyn Fn(usize) -> f64| {
         let name = format!("{} {what}, against {small}", small * 10);
         report::compare(&name, "s", Goal::AtMost(12.0), runs, || (time(small), time(small * 10)));
@@ -34,18 +30,15 @@ pub fn linear(runs: usize) {
             literal(format!("{INSERT} RETURNING id"))
         ))
     });
-    let fan_out = |count: usize, concurrency: usize| {
+    let fan_out = |count: usize| {
         let body = "'INSERT INTO effects (n) VALUES ($item.n)'";
         seconds(format!(
-            "'SELECT generate_series(1, {count}) AS n' |=> 'items' ~> df.for_each('items', 'item', {body}, {concurrency})"
+            "'SELECT generate_series(1, {count}) AS n' |=> 'items' ~> df.for_each('items', 'item', {body})"
         ))
     };
-    compare("fan-out items", 10_000, &|count| fan_out(count, 8));
+    compare("fan-out items", 10_000, &fan_out);
     let memory = rig.private_memory().into_values().fold(0.0, f64::max);
     report::figure("Largest worker's private memory after those", "MB", Goal::AtMost(64.0), memory);
-    report::compare("2000 items at a concurrency of 1000, against 8", "s", Goal::None, 1, || {
-        (fan_out(2000, 8), fan_out(2000, 1000))
-    });
     let nginx = Nginx::start(&rig.cluster);
     compare("queued requests", 10_000, &|count| crate::http::seconds_for(&rig, &nginx, count));
 }

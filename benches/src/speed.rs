@@ -8,7 +8,7 @@ use crate::report::{self, Goal, percentile};
 use crate::rig::{INSERT, Rig, STEPS, WORKFLOWS, chain};
 
 pub fn steps(runs: usize) {
-    for (mode, goal) in [("synchronous", 0.8), ("pipelined", 3.0)] {
+    for (mode, goal) in [("synchronous", 1.0), ("pipelined", 3.0)] {
         let rig = Rig::start(&[("outlast.step_commit", mode)]);
         report::compare(&format!("Steps, {mode}"), "/s", Goal::AtLeast(goal), runs, || {
             (rig.insert_rate(), rig.step_rate())
@@ -44,7 +44,8 @@ fn wal_per_step() {
     };
     let floor = wal(&|| _ = rig.pgbench(INSERT, &format!("-c 4 -t {}", STEPS * WORKFLOWS / 4)));
     let name = "WAL for each step, its share of the start and end included";
-    report::ratio(name, "B", Goal::None, floor, wal(&|| _ = rig.step_rate()));
+    report::figure("WAL for each bare INSERT", "B", Goal::None, floor);
+    report::figure(name, "B", Goal::AtMost(600.0), wal(&|| _ = rig.step_rate()));
 }
 
 pub fn latency(runs: usize) {
