@@ -67,7 +67,7 @@ fn df_test(call: &Call) -> Result<Reply, Failure> {
     let input = payload::optional(call, 1, "input")?;
     let start = process::now();
     // Children are found only as they are reached, and share the context.
-    let mut variables = launch::capture_all(catalog::current_user());
+    let mut variables = launch::capture_all(catalog::current_user())?;
     variables.insert(TICK_VARIABLE.into(), tick_name(start));
     let context = Context {
         instance_id: "00000000".into(),

@@ -84,7 +84,7 @@ impl Launch {
             ));
         }
         let target = target(self.database.as_deref())?;
-        let mut variables = self.variables.clone().unwrap_or_else(|| capture(self.owner.oid, &graph));
+        let mut variables = self.variables.clone().map_or_else(|| capture(self.owner.oid, &graph), Ok)?;
         let pinned = self.pinned.clone().map_or_else(|| Pin::of(store, &graph), |pin| Ok(Some(pin)))?;
         let (newest, versions) = pinned.map(|pin| (pin.newest, Array(pin.versions))).unzip();
         variables.extend(self.tick.clone().map(|tick| (TICK_VARIABLE.to_owned(), tick)));
@@ -173,35 +173,34 @@ pub fn payload_too_large(what: &str) -> Failure {
 }
 
 /// Only the variables that the graph names: the rest may be secrets that it has no use for.
-pub fn capture(owner: Oid, graph: &Graph) -> BTreeMap<String, String> {
+pub fn capture(owner: Oid, graph: &Graph) -> Result<BTreeMap<String, String>, Failure> {
     let mut bytes = 0;
     let value = |name: String| {
         // So that a workflow written for a schedule can also be submitted by hand.
         if name == TICK_VARIABLE {
-            return Some((name, tick_name(process::now())));
+            return Some(Ok((name, tick_name(process::now()))));
         }
-        let value =
-            vars()?.first(Scan::on(c"vars_pkey", &[&owner, &name]), |row| variable(row, &mut bytes))??;
-        Some((name, value))
+        vars()?.first(Scan::on(c"vars_pkey", &[&owner, &name]), |row| variable(row, &mut bytes))?
     };
     template::variables(graph).into_iter().filter_map(value).collect()
 }
 
-pub fn capture_all(owner: Oid) -> BTreeMap<String, String> {
+pub fn capture_all(owner: Oid) -> Result<BTreeMap<String, String>, Failure> {
     let mut bytes = 0;
-    let read = |row: &Row| Some((row.get("name"), variable(row, &mut bytes)?));
+    let read = |row: &Row| variable(row, &mut bytes);
     let all = |table: Table| table.collect(Scan::on(c"vars_pkey", &[&owner]), usize::MAX, read);
     vars().map(all).into_iter().flatten().flatten().collect()
 }
 
-/// A variable's value. It raises, before reading it, once the instance's variables have too many `bytes`.
-fn variable(row: &Row, bytes: &mut usize) -> Option<String> {
+/// A variable's name and value, unless it is NULL. It is refused unread once the instance's variables have too many
+/// `bytes`. That is their owner's fault, so it isn't raised: a worker would take it for the engine's, and hold work.
+fn variable(row: &Row, bytes: &mut usize) -> Option<Result<(String, String), Failure>> {
     *bytes += row.get::<pg::datum::TextSize>("value").0;
     if *bytes > template::MAX_RENDERED_BYTES {
         let message = format!("the workflow's variables exceed {} bytes", template::MAX_RENDERED_BYTES);
-        pg::raise(Failure::new(sqlstate::PROGRAM_LIMIT_EXCEEDED, message));
+        return Some(Err(Failure::new(sqlstate::PROGRAM_LIMIT_EXCEEDED, message)));
     }
-    row.get("value")
+    row.get::<Option<String>>("value").map(|value| Ok((row.get("name"), value)))
 }
 
 fn vars() -> Option<Table> {

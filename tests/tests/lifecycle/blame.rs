@@ -72,3 +72,18 @@ fn a_payload_of_a_later_release_is_held_untouched_with_its_undos() {
     assert_eq!(db.finish(&id), "failed");
     assert_eq!(effects(&db), ["done", "undone"]);
 }
+
+#[test]
+fn variables_that_are_too_large_fail_their_own_child_and_tick_and_hold_nothing() {
+    let cluster = cluster().start();
+    let db = furnish(cluster.connect());
+    db.execute(format!(
+        "INSERT INTO df.vars (name, value) VALUES ('huge', repeat('x', (64 << 20) + 1));
+         SELECT df.define('greedy', 'SELECT ''{{huge}}'''), df.define('modest', {}),
+                df.schedule('greedy', '100 ms', 'greedy'), df.schedule('modest', '100 ms', 'modest')",
+        effect("tick")
+    ));
+    db.wait_for("SELECT name FROM df.schedules WHERE last_error ~ 'variables exceed'", "greedy");
+    db.wait_until("SELECT count(*) > 1 FROM effects");
+    assert_eq!(db.finish(&db.start("df.call('greedy')")), "failed");
+}
