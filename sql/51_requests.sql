@@ -64,6 +64,21 @@ COMMENT ON INDEX net._http_response_id IS 'Finds a request''s outcome.';
 CREATE INDEX _http_response_expiry ON net._http_response ((coalesce(spared_at, created)));
 COMMENT ON INDEX net._http_response_expiry IS 'The queue of outcomes to delete.';
 
+CREATE FUNCTION outlast._tell_apart() RETURNS trigger LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    NEW.id := coalesce(NEW.id, 0);
+    IF EXISTS (SELECT FROM net._http_response WHERE id = NEW.id AND created = NEW.created) THEN
+        SELECT max(created) + interval '1 us' INTO NEW.created FROM net._http_response WHERE id = NEW.id;
+    END IF;
+    RETURN NEW;
+END
+$$;
+COMMENT ON FUNCTION outlast._tell_apart IS 'Gives a response an id, and a time that no other with that id has.';
+-- The dispatcher gives each row an id, the clock's time and this stamp, so its rows skip the lookup.
+CREATE TRIGGER tell_apart BEFORE INSERT ON net._http_response FOR EACH ROW
+    WHEN (NEW.id IS NULL OR NEW.created = now() OR NEW.stamp <> outlast._stamp()) EXECUTE FUNCTION outlast._tell_apart();
+COMMENT ON TRIGGER tell_apart ON net._http_response IS 'Fits rows that are inserted by hand, or restored, to the unique index.';
+
 CREATE TABLE net.http_dead_letters (
     id bigint NOT NULL,
     method net.http_method NOT NULL,
@@ -84,8 +99,8 @@ CREATE TABLE net.http_dead_letters (
 ) USING heap;
 COMMENT ON TABLE net.http_dead_letters
     IS 'Requests that asked for retries and still failed. net.http_redeliver sends one again.';
-CREATE UNIQUE INDEX http_dead_letters_id ON net.http_dead_letters (id, failed_at);
-ALTER TABLE net.http_dead_letters REPLICA IDENTITY USING INDEX http_dead_letters_id;
+ALTER TABLE net.http_dead_letters REPLICA IDENTITY FULL;
+CREATE INDEX http_dead_letters_id ON net.http_dead_letters (id);
 COMMENT ON INDEX net.http_dead_letters_id IS 'Finds a dead letter.';
 
 -- There is no policy for UPDATE, so not even a blanket GRANT lets a role change a row.

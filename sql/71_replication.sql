@@ -57,21 +57,22 @@ COMMENT ON FUNCTION outlast._keep_local IS 'Ignores a publisher''s change to a t
 CREATE FUNCTION outlast._make_way() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    CASE TG_TABLE_NAME
-    WHEN 'definition' THEN
+    -- With the schema, since a role that a blanket GRANT lets execute this could put it on a table of its own.
+    CASE TG_TABLE_SCHEMA || '.' || TG_TABLE_NAME
+    WHEN 'outlast.definition' THEN
         -- Instances find these by id, and go on.
         UPDATE outlast.definition SET name = format('%s (replaced %s)', name, id)
         WHERE name = NEW.name AND version >= NEW.version
           AND EXISTS (SELECT FROM outlast.definition WHERE name = NEW.name AND version = NEW.version);
-    WHEN 'workflow' THEN
+    WHEN 'outlast.workflow' THEN
         DELETE FROM outlast.workflow WHERE name = NEW.name;
         DELETE FROM outlast.workflow_grant WHERE workflow = NEW.name AND stamp = outlast._stamp();
-    WHEN 'queue' THEN DELETE FROM outlast.queue WHERE name = NEW.name;
-    WHEN 'schedule' THEN DELETE FROM outlast.schedule WHERE name = NEW.name;
-    WHEN 'submission' THEN DELETE FROM outlast.submission WHERE workflow = NEW.workflow AND key = NEW.key;
-    WHEN 'signal_key' THEN DELETE FROM outlast.signal_key WHERE instance = NEW.instance AND key = NEW.key;
-    WHEN 'request_key' THEN DELETE FROM outlast.request_key WHERE owner_name = NEW.owner_name AND key = NEW.key;
-    WHEN 'vars' THEN DELETE FROM df.vars WHERE owner = NEW.owner AND name = NEW.name;
+    WHEN 'outlast.queue' THEN DELETE FROM outlast.queue WHERE name = NEW.name;
+    WHEN 'outlast.schedule' THEN DELETE FROM outlast.schedule WHERE name = NEW.name;
+    WHEN 'outlast.submission' THEN DELETE FROM outlast.submission WHERE workflow = NEW.workflow AND key = NEW.key;
+    WHEN 'outlast.signal_key' THEN DELETE FROM outlast.signal_key WHERE instance = NEW.instance AND key = NEW.key;
+    WHEN 'outlast.request_key' THEN DELETE FROM outlast.request_key WHERE owner_name = NEW.owner_name AND key = NEW.key;
+    WHEN 'df.vars' THEN DELETE FROM df.vars WHERE owner = NEW.owner AND name = NEW.name;
     END CASE;
     RETURN NEW;
 END

@@ -34,6 +34,12 @@ pub fn observe(utility: &Utility, timing: HookTiming) {
                 }
             }
         }
+        // Removing a role's last workflow, queue or schedule leaves its mark, so as to lock nothing.
+        Utility::DropRole(roles) => {
+            const RELEASE: &str =
+                "SELECT outlast._keep_role($1, false) WHERE $1 NOT IN (TABLE outlast._named_owners)";
+            roles.iter().for_each(|role| take_part(RELEASE, &[role]));
+        }
         Utility::Subscribe if timing == HookTiming::After => {
             take_part("SELECT outlast._become_subscriber()", &[]);
         }

@@ -36,6 +36,7 @@ pub enum Utility {
         database: Option<String>,
     },
     RenameRole,
+    DropRole(Vec<Oid>),
     CommitPrepared,
 }
 
@@ -152,6 +153,9 @@ unsafe fn classify(node: *mut pg_sys::Node) -> Option<Utility> {
             NodeTag::T_DropStmt => drops_extension(node.cast()).then_some(Utility::DropExtension),
             NodeTag::T_DropOwnedStmt => {
                 Some(Utility::DropOwned(roles((*node.cast::<pg_sys::DropOwnedStmt>()).roles)))
+            }
+            NodeTag::T_DropRoleStmt => {
+                Some(Utility::DropRole(roles((*node.cast::<pg_sys::DropRoleStmt>()).roles)))
             }
             NodeTag::T_ReassignOwnedStmt => {
                 let reassign = &*node.cast::<pg_sys::ReassignOwnedStmt>();

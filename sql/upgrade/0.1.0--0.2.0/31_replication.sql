@@ -2,19 +2,32 @@
 ALTER TABLE outlast.workflow_grant REPLICA IDENTITY FULL;
 ALTER TABLE outlast.queue_change REPLICA IDENTITY FULL;
 ALTER TABLE outlast.queue_notice REPLICA IDENTITY FULL;
+ALTER TABLE net.http_dead_letters REPLICA IDENTITY FULL;
 -- For the moment, since a table that is published already can't be updated without one.
 ALTER TABLE net._http_response REPLICA IDENTITY FULL;
 UPDATE net._http_response AS r SET id = coalesce(r.id, 0), created = r.created + twin.rank * interval '1 us'
 FROM (SELECT ctid, row_number() OVER (PARTITION BY coalesce(id, 0), created) - 1 AS rank FROM net._http_response) AS twin
 WHERE r.ctid = twin.ctid AND (twin.rank > 0 OR r.id IS NULL);
 ALTER TABLE net._http_response ALTER id SET NOT NULL;
-DROP INDEX net._http_response_id, net.http_dead_letters_id;
+DROP INDEX net._http_response_id;
 CREATE UNIQUE INDEX _http_response_id ON net._http_response (id, created);
 ALTER TABLE net._http_response REPLICA IDENTITY USING INDEX _http_response_id;
 COMMENT ON INDEX net._http_response_id IS 'Finds a request''s outcome.';
-CREATE UNIQUE INDEX http_dead_letters_id ON net.http_dead_letters (id, failed_at);
-ALTER TABLE net.http_dead_letters REPLICA IDENTITY USING INDEX http_dead_letters_id;
-COMMENT ON INDEX net.http_dead_letters_id IS 'Finds a dead letter.';
+
+CREATE FUNCTION outlast._tell_apart() RETURNS trigger LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    NEW.id := coalesce(NEW.id, 0);
+    IF EXISTS (SELECT FROM net._http_response WHERE id = NEW.id AND created = NEW.created) THEN
+        SELECT max(created) + interval '1 us' INTO NEW.created FROM net._http_response WHERE id = NEW.id;
+    END IF;
+    RETURN NEW;
+END
+$$;
+COMMENT ON FUNCTION outlast._tell_apart IS 'Gives a response an id, and a time that no other with that id has.';
+-- The dispatcher gives each row an id, the clock's time and this stamp, so its rows skip the lookup.
+CREATE TRIGGER tell_apart BEFORE INSERT ON net._http_response FOR EACH ROW
+    WHEN (NEW.id IS NULL OR NEW.created = now() OR NEW.stamp <> outlast._stamp()) EXECUTE FUNCTION outlast._tell_apart();
+COMMENT ON TRIGGER tell_apart ON net._http_response IS 'Fits rows that are inserted by hand, or restored, to the unique index.';
 
 -- A subscriber has received its publisher's row too. Its own came first.
 DELETE FROM outlast.installation WHERE ctid > (SELECT min(ctid) FROM outlast.installation);
@@ -78,21 +91,22 @@ COMMENT ON FUNCTION outlast._keep_local IS 'Ignores a publisher''s change to a t
 CREATE FUNCTION outlast._make_way() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    CASE TG_TABLE_NAME
-    WHEN 'definition' THEN
+    -- With the schema, since a role that a blanket GRANT lets execute this could put it on a table of its own.
+    CASE TG_TABLE_SCHEMA || '.' || TG_TABLE_NAME
+    WHEN 'outlast.definition' THEN
         -- Instances find these by id, and go on.
         UPDATE outlast.definition SET name = format('%s (replaced %s)', name, id)
         WHERE name = NEW.name AND version >= NEW.version
           AND EXISTS (SELECT FROM outlast.definition WHERE name = NEW.name AND version = NEW.version);
-    WHEN 'workflow' THEN
+    WHEN 'outlast.workflow' THEN
         DELETE FROM outlast.workflow WHERE name = NEW.name;
         DELETE FROM outlast.workflow_grant WHERE workflow = NEW.name AND stamp = outlast._stamp();
-    WHEN 'queue' THEN DELETE FROM outlast.queue WHERE name = NEW.name;
-    WHEN 'schedule' THEN DELETE FROM outlast.schedule WHERE name = NEW.name;
-    WHEN 'submission' THEN DELETE FROM outlast.submission WHERE workflow = NEW.workflow AND key = NEW.key;
-    WHEN 'signal_key' THEN DELETE FROM outlast.signal_key WHERE instance = NEW.instance AND key = NEW.key;
-    WHEN 'request_key' THEN DELETE FROM outlast.request_key WHERE owner_name = NEW.owner_name AND key = NEW.key;
-    WHEN 'vars' THEN DELETE FROM df.vars WHERE owner = NEW.owner AND name = NEW.name;
+    WHEN 'outlast.queue' THEN DELETE FROM outlast.queue WHERE name = NEW.name;
+    WHEN 'outlast.schedule' THEN DELETE FROM outlast.schedule WHERE name = NEW.name;
+    WHEN 'outlast.submission' THEN DELETE FROM outlast.submission WHERE workflow = NEW.workflow AND key = NEW.key;
+    WHEN 'outlast.signal_key' THEN DELETE FROM outlast.signal_key WHERE instance = NEW.instance AND key = NEW.key;
+    WHEN 'outlast.request_key' THEN DELETE FROM outlast.request_key WHERE owner_name = NEW.owner_name AND key = NEW.key;
+    WHEN 'df.vars' THEN DELETE FROM df.vars WHERE owner = NEW.owner AND name = NEW.name;
     END CASE;
     RETURN NEW;
 END

@@ -80,7 +80,8 @@ fn rows_that_were_inserted_by_hand_survive_the_update_and_a_restore() {
         INSERT INTO net.http_dead_letters (id, method, url, failed_at, idempotency_key, owner, owner_name, stamp)
         SELECT 7, 'GET', 'http://127.0.0.1/', now(), 'key', outlast._me(), current_user, outlast._stamp()
         FROM generate_series(1, 2)";
-    const STORED: &str = "SELECT string_agg(content, '' ORDER BY content), (SELECT count(*) FROM net.http_dead_letters)
+    const STORED: &str =
+        "SELECT string_agg(content, '' ORDER BY content), (SELECT count(*) FROM net.http_dead_letters)
                           FROM net._http_response";
     for release in Build::releases() {
         let cluster = Cluster::builder().installation(release.installation).start();

@@ -1,5 +1,6 @@
 //! Upgrading from each earlier release, as built from git by `cargo xtask stage-releases`.
 
+mod habits;
 mod in_flight;
 mod mismatch;
 mod parked;
