@@ -117,9 +117,10 @@ fn wal2json_decodes_each_effect_once_with_its_checkpoint_and_can_leave_our_table
               FROM pg_logical_slot_peek_changes('slot', NULL, NULL, 'format-version', '2'{options})) AS changes"
         )
     };
+    // A step that commits side by side with others stores its outcome in `blob`.
     let with_checkpoints = format!(
         "SELECT sum(effects) FROM (SELECT count(*) FILTER (WHERE name = 'effects') AS effects FROM {}
-                                   GROUP BY xid HAVING bool_or(name = 'journal')) AS steps",
+                                   GROUP BY xid HAVING bool_or(name IN ('journal', 'blob'))) AS steps",
         changes("")
     );
     assert_eq!(db.value(with_checkpoints), workload.count("effects"));
