@@ -101,6 +101,11 @@ impl Roster {
         ticket: SlotTicket,
         steps: impl Iterator<Item = StepId>,
     ) -> (Option<StepId>, bool) {
+        // A claim that was never settled rolled back with its checkpoint. Left here, it would hide its step from the
+        // checkpoint's next attempt, which would then leave that step to nobody.
+        if let Some(slot) = self.slot_mut(ticket) {
+            slot.claims[1] = None;
+        }
         let mut free = steps.filter(|step| self.claimant(*step).is_none());
         let (first, more) = (free.next(), free.next().is_some());
         let Some(slot) = self.slot_mut(ticket) else { return (None, first.is_some()) };

@@ -5,6 +5,7 @@
 mod backups;
 mod blame;
 mod chaos;
+mod conflicts;
 mod databases;
 mod epochs;
 mod fences;
