@@ -1,11 +1,11 @@
 //! The dispatcher's visits to instances: messages, timers, and steps that no executor can run.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use outlast_engine::Failure;
 use outlast_roster::{
-    EARLIEST, FairReader, Job, MILLISECOND, NEVER, QueuePosition, Reason, StepQueueKey, Time, Work,
+    EARLIEST, FairReader, Job, MILLISECOND, NEVER, QueuePosition, Reason, StepQueueKey, Time, VisitLine, Work,
 };
 
 use super::Worker;
@@ -21,7 +21,6 @@ use crate::store::{Store, cursor, inbox, launch};
 const BATCH: usize = 48;
 /// A turn starts no more visits after this long, so that requests, admissions and new arrivals get theirs.
 const TURN: Duration = Duration::from_millis(10);
-const MAX_UNVISITED: usize = 1000;
 /// Beyond this many, instances that were put off are forgotten, and found again by a survey.
 const MAX_PUT_OFF: usize = 10_000;
 
@@ -30,7 +29,7 @@ pub struct InstanceVisits {
     inbox: FairReader,
     timers: FairReader,
     /// Read from the queues, in turns that ran out of time before they got to these.
-    unvisited: VecDeque<i64>,
+    unvisited: VisitLine,
     put_off: BTreeMap<i64, Rest>,
 }
 
@@ -59,23 +58,23 @@ impl InstanceVisits {
         ]
     }
 
-    /// The instances that have come due, the latest arrivals first.
-    fn read(&mut self, store: &Store, now: Time) -> Vec<i64> {
+    /// The instances that have come due: those of the present, and those that were set aside.
+    fn read(&mut self, store: &Store, now: Time) -> [Vec<i64>; 2] {
         let arrivals = |from, limit| inbox::arrivals(store, from, limit);
         let timers = |from, limit| cursor::timers(store, from, limit);
         // Changed only once every read has succeeded.
         let (mut inbox_reader, mut timer_reader) = (self.inbox.clone(), self.timers.clone());
-        let mut found = Vec::new();
-        if self.unvisited.len() < MAX_UNVISITED {
-            found.extend(timer_reader.read_present(now, now, BATCH, &timers));
-            found.extend(inbox_reader.read_present(NEVER, now, BATCH, &arrivals));
+        let (mut present, mut behind) = (Vec::new(), Vec::new());
+        if self.unvisited.wants_present() {
+            present.extend(timer_reader.read_present(now, now, BATCH, &timers));
+            present.extend(inbox_reader.read_present(NEVER, now, BATCH, &arrivals));
         }
-        if self.unvisited.is_empty() {
-            found.extend(timer_reader.read_behind(BATCH, &timers));
-            found.extend(inbox_reader.read_behind(BATCH, &arrivals));
+        if self.unvisited.wants_behind() {
+            behind.extend(timer_reader.read_behind(BATCH, &timers));
+            behind.extend(inbox_reader.read_behind(BATCH, &arrivals));
         }
         (self.inbox, self.timers) = (inbox_reader, timer_reader);
-        found.into_iter().map(|position| position.id).collect()
+        [present, behind].map(|found| found.into_iter().map(|position| position.id).collect())
     }
 
     /// Makes one batch of visits. `was_asked` says that what held an instance up may be over.
@@ -90,20 +89,25 @@ impl InstanceVisits {
             .collect();
         let (mut batch, mut behind) = (Vec::new(), Vec::new());
         let outcome = worker.transact(Durability::Local, |store| {
-            // One of those that were left goes first, so that they advance whatever else arrives.
-            let fresh = self.read(store, now);
-            let first = usize::from(!self.unvisited.is_empty());
-            fresh.into_iter().chain(retries).rev().for_each(|number| self.unvisited.insert(first, number));
-            let began = Instant::now();
-            while batch.len() < 4 * BATCH
-                && began.elapsed() < TURN
-                && let Some(number) = self.unvisited.pop_front()
-            {
+            let [mut present, set_aside] = self.read(store, now);
+            present.extend(retries);
+            // All are in the batch before any is visited, so that an error loses none.
+            batch = self.unvisited.begin_turn(present, set_aside);
+            batch.dedup();
+            let (began, mut visited) = (Instant::now(), 0);
+            loop {
+                for number in &batch[visited..] {
+                    if advance(store, *number)? == InboxProgress::Behind {
+                        behind.push(*number);
+                    }
+                }
+                visited = batch.len();
+                if visited >= 4 * BATCH || began.elapsed() >= TURN {
+                    break;
+                }
+                let Some(number) = self.unvisited.pop() else { break };
                 if !batch.contains(&number) {
                     batch.push(number);
-                    if advance(store, number)? == InboxProgress::Behind {
-                        behind.push(number);
-                    }
                 }
             }
             if !batch.is_empty() {

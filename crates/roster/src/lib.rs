@@ -13,6 +13,7 @@ mod request;
 mod slot;
 mod trouble;
 mod types;
+mod visit_line;
 mod work;
 
 use arrayvec::ArrayVec;
@@ -23,6 +24,7 @@ pub use request::{RequestEntry, RequestState};
 pub use slot::WorkerExit;
 pub use trouble::Trouble;
 pub use types::*;
+pub use visit_line::VisitLine;
 pub use work::{Deadline, DueWork, Watermark, Work};
 
 /// A dispatcher looks at the roster at least this often, which costs no query.

@@ -144,3 +144,17 @@ fn a_timer_and_a_signal_overtake_a_bulk_of_starts_and_cancels() {
         db.wait_for(left, 0);
     }
 }
+
+#[test]
+fn timers_are_served_beside_instances_that_fill_every_turn() {
+    let cluster = cluster().start();
+    let db = cluster.connect();
+    // With no step to wait for, each starts as many nodes as one event may, and is due again at once.
+    let endless = "('SELECT generate_series(1, 2000)' |=> 'xs') ~> df.for_each('xs', 'x',
+        df.for_each('xs', 'y', df.sleep(0), 100, keep_results => false), 1, keep_results => false)";
+    let busy = [db.start(endless), db.start(endless), db.start(endless)];
+    db.wait_for("SELECT count(*) FROM outlast.cursor WHERE records > 2000", busy.len());
+    // More than one read takes, so that some are set aside.
+    db.execute("SELECT df.start(df.sleep(0)) FROM generate_series(1, 60)");
+    db.wait_for("SELECT count(*) FROM outlast.cursor", busy.len());
+}

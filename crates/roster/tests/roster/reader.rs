@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use outlast_roster::{FairReader, NEVER, QueuePosition, Time};
+use outlast_roster::{FairReader, NEVER, QueuePosition, Time, VisitLine};
 
 const BATCH: usize = 8;
 
@@ -63,4 +63,14 @@ fn no_row_is_missed_however_late_it_commits() {
             (200..2000).take_while(|now| !queue.turn(*now).is_empty() || queue.reader.watermark() != NEVER);
         assert!(turns.count() < 1800 && queue.rows.is_empty(), "seed {seed}");
     }
+}
+
+#[test]
+fn instances_that_fill_every_turn_and_arrive_again_hold_nobody_up_for_ever() {
+    let (mut line, mut visited) = (VisitLine::default(), BTreeSet::new());
+    visited.extend(line.begin_turn((1..=10).collect(), (11..=20).collect()));
+    for _ in 0..12 {
+        visited.extend(line.begin_turn(vec![1, 2, 1], Vec::new()));
+    }
+    assert_eq!(visited, (1..=20).collect());
 }
