@@ -289,10 +289,7 @@ impl<'a> LockedInstance<'a> {
             let mut stored = outcomes::take(self.store, self.instance.number, &side_by_side)?;
             self.apply_together(&mut stored);
         }
-        let (mut messages, more) = inbox::read(self.store, self.instance.number);
-        if self.cancels_first {
-            messages.sort_by_key(|message| !matches!(message.event, Ok(Event::Cancel { .. })));
-        }
+        let (messages, more) = inbox::read(self.store, self.instance.number, self.cancels_first);
         self.has_read_messages = false;
         self.has_own_messages = messages.iter().any(|message| message.is_own);
         let (mut together, mut is_behind) = (Vec::new(), more);

@@ -62,21 +62,27 @@ pub fn post_depending(store: &Store, instance: i64, event: &Event, transaction: 
     wakeups::work(Work::Inbox(now));
 }
 
-/// The oldest messages of a locked instance, and whether there are more.
-pub fn read(store: &Store, instance: i64) -> (Vec<InboxMessage>, bool) {
+/// The oldest messages of a locked instance, and whether there are more. With `cancels_first`, all are left unread but
+/// cancels, and the outcomes of steps in other databases: nothing else says that those are owed their undos.
+pub fn read(store: &Store, instance: i64, cancels_first: bool) -> (Vec<InboxMessage>, bool) {
     const MAX_BYTES: usize = 8 << 20;
     let (mut messages, mut bytes, mut more) = (Vec::new(), 0, false);
     table(store).scan(Scan::on(c"inbox_pkey", &[&instance]).live(true), |row| {
-        more = messages.len() >= BATCH || bytes > MAX_BYTES;
-        if more {
+        if messages.len() >= BATCH || bytes > MAX_BYTES {
+            more = true;
             return std::ops::ControlFlow::Break(());
+        }
+        let depends_on = row.get::<Option<i64>>("depends_on").map(|id| id as u64);
+        if cancels_first && depends_on.is_none() && row.get::<String>("kind") != "cancel" {
+            more = true;
+            return std::ops::ControlFlow::Continue(());
         }
         let encoded = row.get::<Vec<u8>>("event");
         bytes += encoded.len();
         messages.push(InboxMessage {
             row: row.id(),
             event: Event::decode(&encoded),
-            depends_on: row.get::<Option<i64>>("depends_on").map(|id| id as u64),
+            depends_on,
             is_own: row.is_uncommitted(),
         });
         std::ops::ControlFlow::Continue(())

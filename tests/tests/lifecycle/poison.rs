@@ -79,8 +79,14 @@ fn a_crash_while_a_step_is_prepared_is_charged_to_that_step() {
 #[test]
 fn an_instance_that_crashes_the_dispatcher_is_held_and_can_be_cancelled() {
     let cluster = cluster().start();
-    let poison = Armed::repeated(&cluster, "instance.lock", Fault::Kill, 50);
-    let _ = cluster.connect().try_execute("SELECT df.start(df.sleep(600), 'poison')");
+    let db = cluster.connect();
+    let id = db.start("df.wait_for_signal('go') ~> df.fail('the message was applied')");
+    db.wait_for(format!("SELECT df.status('{id}')"), "running");
+    let (poison, signal) = (
+        Armed::repeated(&cluster, "instance.lock", Fault::Kill, 50),
+        format!("SELECT df.send('{id}', 'go')"),
+    );
+    let _ = db.try_execute(&signal);
     let held = "SELECT detail LIKE '%was being advanced at 5 crashes, and is held%' FROM outlast.health()
                 WHERE name = 'engine_errors'";
     await_through_crashes(&cluster, held, "t");
@@ -93,8 +99,11 @@ fn an_instance_that_crashes_the_dispatcher_is_held_and_can_be_cancelled() {
     drop(poison);
     let db = cluster.connect();
     db.run("df.sleep_for('1 ms') ~> 'SELECT 1'");
-    db.execute("SELECT df.cancel(id) FROM df.runs WHERE label = 'poison'");
-    db.wait_for("SELECT count(*) FROM outlast.cursor", 0);
+    // The cancel comes first, though it is behind more messages than one read takes.
+    (0..300).for_each(|_| db.execute(&signal));
+    db.execute(format!("SELECT df.cancel('{id}')"));
+    db.wait_for("SELECT (SELECT count(*) FROM outlast.cursor) + (SELECT count(*) FROM outlast.inbox)", 0);
+    assert_eq!(db.value(format!("SELECT df.status('{id}')")), "cancelled");
 }
 
 #[test]
