@@ -255,9 +255,11 @@ impl Roster {
         }
     }
 
-    /// Executors yield to dispatchers only when they have every slot, as when others took the rest.
+    /// Executors yield to dispatchers only when they have every slot, as when others took the rest, or when the spare has
+    /// a sender's slot, and so the sender has the one that is kept for short turns.
     fn short_of_slots(&self, homeless: usize) -> usize {
-        usize::from(homeless > 0 && self.executors() >= self.limits.slots as usize)
+        let too_many = self.limits.long_slots().max(2).min(self.limits.slots as usize);
+        usize::from(homeless > 0 && self.executors() >= too_many)
     }
 
     /// Whether `database` has a dispatcher or could have one, and nobody has told its workers to wait.

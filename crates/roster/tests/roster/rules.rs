@@ -169,3 +169,29 @@ fn a_full_disk_is_logged_once_a_minute_and_soon_forgotten() {
     assert_eq!(logged, [true, false, false, false, true, false]);
     assert!(disk.is_recent(NOW + 66 * SECOND) && !disk.is_recent(NOW + 80 * SECOND));
 }
+
+#[test]
+fn a_checkpoint_that_is_tried_again_claims_the_same_next_step() {
+    let mut roster = roster();
+    let ticket = occupy(&mut roster, queue(1, 100));
+    let next = StepId { database: 1, epoch: 7, instance: 1, task: 2 };
+    for _ in 0..2 {
+        assert_eq!(roster.claim(ticket, [next].into_iter()), (Some(next), false));
+    }
+}
+
+#[test]
+fn the_spare_executor_makes_way_for_a_database_that_has_no_dispatcher() {
+    let mut roster = roster();
+    let sender = hire(&mut roster, Job::Dispatcher(1));
+    assert!(roster.may_send(sender, NOW));
+    for task in 0..4 {
+        let blocked = occupy(&mut roster, queue(1, 100));
+        roster.claim(blocked, [StepId { database: 1, epoch: 7, instance: 1, task }].into_iter());
+        roster.settle_claim(blocked, NOW - SECOND);
+    }
+    let (spare, later) = (occupy(&mut roster, queue(1, 101)), NOW + 10 * SECOND);
+    let _ = roster.announce(2, Work::Timers(NOW));
+    assert!(roster.plan(LIMITS, later).start.is_empty());
+    assert!(roster.must_leave(spare, later));
+}
