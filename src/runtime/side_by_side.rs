@@ -71,7 +71,7 @@ pub fn checkpoint(
     if matches!(event, Event::Finished { outcome: Ok(value), .. } if value.text_bytes() > MAX_OUTCOME_BYTES) {
         return Ok(Checkpoint::Declined);
     }
-    let (encoded, number) = (event.encode(), step.instance);
+    let (encoded, number) = (outcomes::encode(event), step.instance);
     if encoded.len() > MAX_OUTCOME_BYTES {
         return Ok(Checkpoint::Declined);
     }

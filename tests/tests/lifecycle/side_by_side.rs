@@ -72,6 +72,22 @@ fn every_item_that_committed_before_a_cancel_or_a_timeout_is_undone() {
 }
 
 #[test]
+fn items_that_wait_for_each_other_are_undone_in_the_reverse_order_of_their_commits() {
+    let cluster = cluster().start();
+    let db = furnish(cluster.connect());
+    db.execute("ALTER TABLE effects ADD place serial");
+    let item = "'SELECT pg_sleep($item.n % 4 * 0.005); SELECT pg_advisory_xact_lock(1);
+                 INSERT INTO effects VALUES ($item.n)'";
+    let id =
+        db.start(format!("{} ~> df.fail('no')", fan_out(100, 100, &format!("df.with_undo({item}, {UNDO})"))));
+    assert_eq!(db.finish(&id), "failed");
+    assert_eq!(
+        db.lines("SELECT -tag::int FROM effects WHERE tag::int < 0 ORDER BY place"),
+        db.lines("SELECT tag FROM effects WHERE tag::int > 0 ORDER BY place DESC")
+    );
+}
+
+#[test]
 fn each_item_takes_effect_once_through_crashes() {
     for step_commit in ["synchronous", "pipelined"] {
         let cluster = cluster().set("outlast.step_commit", step_commit).start();
