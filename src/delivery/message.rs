@@ -1,6 +1,5 @@
 //! From a row of either queue to a request.
 
-use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -9,7 +8,8 @@ use outlast_http::endpoint::{Endpoint, Secrets};
 use outlast_http::url::Destination;
 use outlast_http::{Headers, Invalid, Redirects, Request, retry};
 use outlast_roster::Time;
-use serde::{Deserialize, Serialize};
+use serde::de::{MapAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
 use super::endpoints::Directory;
@@ -22,6 +22,8 @@ use crate::store::Store;
 pub const DEFAULT_TIMEOUT: i32 = 5000;
 /// About what a header takes in memory besides its text, here and in libcurl.
 const HEADER_OVERHEAD: usize = 128;
+/// Each member of an object takes many times its text in memory.
+const MAX_MEMBERS: usize = 1_000_000;
 
 /// The column `options` of a `net` request. It is stored, so fields may be added but never renamed.
 #[derive(Default, PartialEq, Serialize, Deserialize)]
@@ -173,13 +175,39 @@ pub fn invalid(error: Invalid) -> Failure {
 
 /// An object's members in `jsonb`'s order, with values unparsed so that nesting costs no stack.
 pub fn members<'a>(what: &str, json: Option<&'a Jsonb>) -> Result<Vec<(String, &'a RawValue)>, Failure> {
-    let members: Option<BTreeMap<String, &RawValue>> =
-        serde_json::from_str(json.map_or("null", |json| &json.0)).map_err(|_| {
+    let Some(Jsonb(text)) = json.filter(|json| json.0 != "null") else { return Ok(Vec::new()) };
+    let mut members = serde_json::Deserializer::from_str(text)
+        .deserialize_map(Members)
+        .map_err(|_| {
             Failure::new(sqlstate::INVALID_PARAMETER_VALUE, format!("{what} must be a JSON object"))
+        })?
+        .ok_or_else(|| {
+            Failure::new(sqlstate::PROGRAM_LIMIT_EXCEEDED, format!("{what} has more than {MAX_MEMBERS} keys"))
         })?;
-    let mut members: Vec<_> = members.into_iter().flatten().collect();
-    members.sort_by_key(|(name, _)| name.len());
+    members.sort_by(|(one, _), (other, _)| (one.len(), one).cmp(&(other.len(), other)));
     Ok(members)
+}
+
+/// Gives `None` for an object with too many.
+struct Members;
+
+impl<'a> Visitor<'a> for Members {
+    type Value = Option<Vec<(String, &'a RawValue)>>;
+
+    fn expecting(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'a>>(self, mut object: A) -> Result<Self::Value, A::Error> {
+        let mut members = Some(Vec::new());
+        while let Some(member) = object.next_entry()? {
+            match &mut members {
+                Some(members) if members.len() < MAX_MEMBERS => members.push(member),
+                _ => members = None,
+            }
+        }
+        Ok(members)
+    }
 }
 
 /// As the operator `->>` would give it.

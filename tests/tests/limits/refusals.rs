@@ -58,3 +58,16 @@ fn variables_past_the_limit_are_refused_unread() {
     assert_eq!(db.run("'SELECT 1'")["row_count"], 1);
     cluster.assert_no_crash();
 }
+
+#[test]
+fn parameters_and_forms_with_too_many_keys_are_refused() {
+    let (cluster, db) = start();
+    db.execute(
+        "CREATE TABLE wide AS SELECT jsonb_object_agg(n, 0) AS keys FROM generate_series(0, 1000000) AS n",
+    );
+    for name in ["params", "form_body"] {
+        let call = format!("net.http_request('POST', 'http://127.0.0.1:1/', {name} => keys) FROM wide");
+        assert_refused(&db, &call, "more than 1000000 keys");
+    }
+    cluster.assert_no_crash();
+}
