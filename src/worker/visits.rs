@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 use outlast_engine::Failure;
 use outlast_roster::{
-    EARLIEST, FairReader, Job, MILLISECOND, NEVER, QueuePosition, Reason, StepQueueKey, Time, VisitLine, Work,
+    EARLIEST, FairReader, Job, LinePart, MILLISECOND, NEVER, QueuePosition, Reason, StepQueueKey, Time,
+    VisitLine, Work,
 };
 
 use super::Worker;
@@ -19,7 +20,7 @@ use crate::store::{Store, cursor, inbox, launch};
 
 /// Each instance in a batch is locked until it commits, and the lock table is shared.
 const BATCH: usize = 48;
-/// A turn starts no more visits after this long, so that requests, admissions and new arrivals get theirs.
+/// A turn lasts about this long, so that requests, admissions and new arrivals get theirs.
 const TURN: Duration = Duration::from_millis(10);
 /// Beyond this many, instances that were put off are forgotten, and found again by a survey.
 const MAX_PUT_OFF: usize = 10_000;
@@ -91,23 +92,24 @@ impl InstanceVisits {
         let outcome = worker.transact(Durability::Local, |store| {
             let [mut present, set_aside] = self.read(store, now);
             present.extend(retries);
-            // All are in the batch before any is visited, so that an error loses none.
-            batch = self.unvisited.begin_turn(present, set_aside);
-            batch.dedup();
-            let (began, mut visited) = (Instant::now(), 0);
-            loop {
-                for number in &batch[visited..] {
-                    if advance(store, *number)? == InboxProgress::Behind {
-                        behind.push(*number);
+            self.unvisited.add(present, set_aside);
+            let began = Instant::now();
+            for (part, end) in
+                [(LinePart::Latest, TURN / 2), (LinePart::Oldest, TURN), (LinePart::Behind, TURN)]
+            {
+                let end = end.max(began.elapsed() + TURN / 4);
+                while batch.len() < 4 * BATCH
+                    && let Some(number) = self.unvisited.pop(part)
+                {
+                    if !batch.contains(&number) {
+                        batch.push(number);
+                        if advance(store, number)? == InboxProgress::Behind {
+                            behind.push(number);
+                        }
                     }
-                }
-                visited = batch.len();
-                if visited >= 4 * BATCH || began.elapsed() >= TURN {
-                    break;
-                }
-                let Some(number) = self.unvisited.pop() else { break };
-                if !batch.contains(&number) {
-                    batch.push(number);
+                    if began.elapsed() >= end {
+                        break;
+                    }
                 }
             }
             if !batch.is_empty() {

@@ -24,7 +24,7 @@ pub use request::{RequestEntry, RequestState};
 pub use slot::WorkerExit;
 pub use trouble::Trouble;
 pub use types::*;
-pub use visit_line::VisitLine;
+pub use visit_line::{LinePart, VisitLine};
 pub use work::{Deadline, DueWork, Watermark, Work};
 
 /// A dispatcher looks at the roster at least this often, which costs no query.

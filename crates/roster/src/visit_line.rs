@@ -2,8 +2,17 @@
 
 use std::collections::VecDeque;
 
-/// The latest arrivals come first, so that they don't wait behind a bulk. But an instance may fill every turn and arrive
-/// again at once. So each turn begins with the longest waiting of each kind, whatever time those take.
+/// Each turn serves all of these, however long the others took: an instance may fill a turn, and arrive again at once.
+#[derive(Clone, Copy)]
+pub enum LinePart {
+    /// The latest arrivals, which must not wait behind a bulk.
+    Latest,
+    /// Those that earlier turns had no time for.
+    Oldest,
+    /// Those that a reader had set aside.
+    Behind,
+}
+
 #[derive(Default)]
 pub struct VisitLine {
     /// The latest first.
@@ -26,21 +35,20 @@ impl VisitLine {
         self.behind.is_empty()
     }
 
-    /// Adds what was read, and takes out the visits that this turn must make.
-    pub fn begin_turn(&mut self, present: Vec<i64>, behind: Vec<i64>) -> Vec<i64> {
+    pub fn add(&mut self, present: Vec<i64>, behind: Vec<i64>) {
         self.behind.extend(behind);
-        let oldest = self.present.pop_back();
         for instance in present.into_iter().rev() {
             if !self.present.contains(&instance) {
                 self.present.push_front(instance);
             }
         }
-        let first = oldest.or_else(|| self.present.pop_front());
-        first.into_iter().chain(self.behind.pop_front()).collect()
     }
 
-    /// A further visit, for a turn that has time left.
-    pub fn pop(&mut self) -> Option<i64> {
-        self.present.pop_front().or_else(|| self.behind.pop_front())
+    pub fn pop(&mut self, part: LinePart) -> Option<i64> {
+        match part {
+            LinePart::Latest => self.present.pop_front(),
+            LinePart::Oldest => self.present.pop_back(),
+            LinePart::Behind => self.behind.pop_front(),
+        }
     }
 }

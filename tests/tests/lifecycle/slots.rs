@@ -155,6 +155,6 @@ fn timers_are_served_beside_instances_that_fill_every_turn() {
     let busy = [db.start(endless), db.start(endless), db.start(endless)];
     db.wait_for("SELECT count(*) FROM outlast.cursor WHERE records > 2000", busy.len());
     // More than one read takes, so that some are set aside.
-    db.execute("SELECT df.start(df.sleep(0)) FROM generate_series(1, 60)");
+    db.execute("SELECT df.start(df.sleep(0)) FROM generate_series(1, 50)");
     db.wait_for("SELECT count(*) FROM outlast.cursor", busy.len());
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use outlast_roster::{FairReader, NEVER, QueuePosition, Time, VisitLine};
+use outlast_roster::{FairReader, LinePart, NEVER, QueuePosition, Time, VisitLine};
 
 const BATCH: usize = 8;
 
@@ -68,9 +68,14 @@ fn no_row_is_missed_however_late_it_commits() {
 #[test]
 fn instances_that_fill_every_turn_and_arrive_again_hold_nobody_up_for_ever() {
     let (mut line, mut visited) = (VisitLine::default(), BTreeSet::new());
-    visited.extend(line.begin_turn((1..=10).collect(), (11..=20).collect()));
-    for _ in 0..12 {
-        visited.extend(line.begin_turn(vec![1, 2, 1], Vec::new()));
+    line.add((1..=10).collect(), (11..=20).collect());
+    for _ in 0..10 {
+        visited.extend(
+            [LinePart::Latest, LinePart::Oldest, LinePart::Behind]
+                .into_iter()
+                .filter_map(|part| line.pop(part)),
+        );
+        line.add(vec![1, 2, 1], Vec::new());
     }
     assert_eq!(visited, (1..=20).collect());
 }
