@@ -20,11 +20,15 @@ COMMENT ON TABLE outlast.queue_change IS 'Queues with a new partition limit that
 CREATE TABLE outlast.queue_notice (
     instance bigint NOT NULL,
     stamp bigint NOT NULL,
-    due_at timestamptz NOT NULL
+    due_at timestamptz NOT NULL,
+    -- Empty in a notice from release 0.1.0.
+    queue text COLLATE "C" NOT NULL DEFAULT ''
 ) USING heap WITH (autovacuum_vacuum_scale_factor = 0.05);
 ALTER TABLE outlast.queue_notice REPLICA IDENTITY FULL;
 CREATE INDEX queue_notice_due ON outlast.queue_notice (stamp, due_at, instance);
 COMMENT ON INDEX outlast.queue_notice_due IS 'The queue of unread notices.';
+CREATE INDEX queue_notice_queue ON outlast.queue_notice (stamp, queue, due_at, instance);
+COMMENT ON INDEX outlast.queue_notice_queue IS 'The unread notices of each queue.';
 COMMENT ON TABLE outlast.queue_notice IS 'Instances that have arrived at a queue, or left one.';
 
 -- At most one of ready, parked and admitted_at is set. With none, the instance is paused.

@@ -15,6 +15,8 @@ const MAX_INSTANCES: usize = 32;
 const CHECKPOINTS: i64 = 0;
 /// Every prepared transaction that has cancelled something shares this one, which also outlasts a restart.
 const PREPARED: i64 = 1;
+/// Shared by all who have drawn a message's id and have yet to insert its row.
+const POSTING: i64 = 2;
 
 /// What one transaction has cancelled or paused.
 pub struct Fences {
@@ -67,4 +69,21 @@ pub fn before_checkpoint(epoch: Oid) {
 
 pub fn release_checkpoint(epoch: Oid) {
     lock::release(epoch, CHECKPOINTS, Mode::RowExclusive);
+}
+
+/// After an error, the rollback lets the lock go.
+pub fn while_posting<T>(epoch: Oid, post: impl FnOnce() -> T) -> T {
+    lock::number(epoch, POSTING, Mode::RowExclusive, LockWait::Yes);
+    let value = post();
+    lock::release(epoch, POSTING, Mode::RowExclusive);
+    value
+}
+
+/// Whether another process is inside `while_posting`.
+pub fn is_anybody_posting(epoch: Oid) -> bool {
+    let is_free = lock::number(epoch, POSTING, Mode::Share, LockWait::No);
+    if is_free {
+        lock::release(epoch, POSTING, Mode::Share);
+    }
+    !is_free
 }

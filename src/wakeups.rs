@@ -26,6 +26,7 @@ struct Wakeups {
     /// Pairs of a role and a database; `None` stands for all.
     reconfigured: BTreeSet<(Option<Oid>, Option<Oid>)>,
     renamed: bool,
+    lowest_ordered: Option<i64>,
     /// Whether this process has holds or requests in the roster.
     enrolled: bool,
 }
@@ -55,6 +56,11 @@ pub fn offer(queue: StepQueueKey, position: QueuePosition) {
         Some((_, lowest)) => *lowest = position.min(*lowest),
         None => wakeups.offers.push((queue, position)),
     });
+}
+
+/// The request with this id has joined the line of an `order_key`.
+pub fn ordered(id: i64) {
+    note(|wakeups| wakeups.lowest_ordered = Some(wakeups.lowest_ordered.map_or(id, |lowest| lowest.min(id))));
 }
 
 pub fn interrupt(step: StepId) {
@@ -134,6 +140,9 @@ impl Wakeups {
             // Every ending announces its own expiry, which is no reason to wake a running dispatcher.
             let can_wait = work.due_at() > now + LONGEST_SLEEP && roster.dispatcher(database).is_some();
             woken.extend(roster.announce(database, work).filter(|_| !can_wait));
+        }
+        if let Some(id) = self.lowest_ordered {
+            roster.note_ordered(database, id);
         }
         woken.extend(self.offers.iter().filter_map(|(queue, position)| roster.offer(*queue, *position, now)));
         for (role, database) in &self.reconfigured {

@@ -1,6 +1,6 @@
 //! Finding the requests that are due, and choosing those to send.
 //!
-//! Each queue is read once in order of due time, to learn which hosts have work. Each host is then read from
+//! Each queue is read once, to learn which hosts have work. Each host is then read from
 //! its own place, as it gets slots. Neither reading starts over unless a commit says that it wrote something
 //! earlier, so dead rows that an old snapshot keeps are not passed again.
 
@@ -10,21 +10,21 @@ use std::rc::Rc;
 use outlast_engine::{Failure, sqlstate};
 use outlast_http::hosts::{HostQueues, RequestPosition, TABLES};
 use outlast_http::url::endpoint_of_host_key;
-use outlast_roster::{EARLIEST, NEVER, Time};
+use outlast_roster::{EARLIEST, NEVER, QueuePosition, Time};
 
 use super::endpoints::{self, Directory};
 use super::flight::{AttemptId, Flight};
 use super::message::{Message, Outgoing};
-use super::order::{self, Turn};
+use super::order::{self, Lines, Turn};
 use super::queue::{self, Access, RequestQueue};
 use super::{News, PAUSE, settings};
 use crate::crash_counts::Charge;
 use crate::pg::process;
 use crate::pg::spi::Row;
 use crate::store::Store;
+use crate::store::discovery::Discovery;
 
-const DISCOVERY_BATCH: usize = 2000;
-/// Rows read beyond those wanted, since some may be in flight already.
+/// Rows read beyond those wanted, since some may have to wait in the line of an `order_key`.
 const READ_AHEAD: usize = 16;
 
 pub struct ClaimedRequest {
@@ -34,8 +34,8 @@ pub struct ClaimedRequest {
 
 #[derive(Default)]
 pub struct Backlog {
-    /// For each queue, the first request that no host has been told of.
-    undiscovered: [Option<RequestPosition>; TABLES],
+    discoveries: [Discovery; TABLES],
+    pub lines: Lines,
     hosts: HostQueues,
     claimed: BTreeSet<AttemptId>,
     /// Workflows' requests that a server dropped, until they are claimed again.
@@ -55,6 +55,7 @@ impl Backlog {
     pub fn hear(&mut self, news: &News, now: Time) {
         if news.due == EARLIEST {
             self.hosts.forget_limits(now + endpoints::REMEMBERED_SPACING);
+            self.lines.forget();
         }
         if news.due != NEVER {
             RequestQueue::ALL
@@ -72,8 +73,11 @@ impl Backlog {
         if settings::batch_size() == 0 {
             return NEVER;
         }
-        let discoveries =
-            self.undiscovered.iter().flatten().map(|from| from.due).filter(|_| !self.hosts.is_full());
+        let discoveries = self
+            .discoveries
+            .iter()
+            .map(|discovery| discovery.position().at)
+            .filter(|_| !self.hosts.is_full());
         let lines = (!self.lines_checked).then_some(self.lines_checked_at + PAUSE);
         discoveries
             .chain(self.hosts.next_ready(slots))
@@ -105,8 +109,7 @@ impl Backlog {
     }
 
     fn rewind(&mut self, queue: RequestQueue, to: RequestPosition) {
-        let from = &mut self.undiscovered[queue as usize];
-        *from = Some(from.map_or(to, |from| from.min(to)));
+        self.discoveries[queue as usize].rewind(QueuePosition { at: to.due, id: to.id });
     }
 
     pub fn discover(&mut self, store: &Store, access: Access, now: Time) {
@@ -120,18 +123,22 @@ impl Backlog {
             (self.lines_checked, self.lines_checked_at) = (order::advance_all(store), now);
         }
         for queue in access.queues() {
-            let Some(from) =
-                self.undiscovered[queue as usize].filter(|from| from.due <= now && !self.hosts.is_full())
-            else {
-                continue;
-            };
-            let (found, next) = queue.due(store, from, now, DISCOVERY_BATCH);
-            for (at, host) in
-                found.iter().filter(|(at, _)| !self.claimed.contains(&AttemptId { queue, at: *at }))
-            {
-                self.hosts.found(host, queue as usize, *at);
+            if self.hosts.is_full() {
+                return;
             }
-            self.undiscovered[queue as usize] = next;
+            self.discoveries[queue as usize].turn(
+                store,
+                queue,
+                now,
+                |host, QueuePosition { at: due, id }| {
+                    let at = RequestPosition { due, id };
+                    let is_new = !self.claimed.contains(&AttemptId { queue, at });
+                    if is_new {
+                        self.hosts.found(host, queue as usize, at);
+                    }
+                    is_new
+                },
+            );
         }
     }
 
@@ -177,7 +184,9 @@ impl Backlog {
         claims: &mut Vec<ClaimedRequest>,
     ) {
         let Reading { queue, host, from, wanted, now } = reading;
-        let (limit, enough) = (wanted + READ_AHEAD, claims.len() + wanted);
+        // One more shows whether there are more.
+        let ahead = if self.busy_lines.is_empty() { 1 } else { READ_AHEAD };
+        let (limit, enough) = (wanted + ahead, claims.len() + wanted);
         let (mut next, mut stop) = (from, None);
         let rows = queue.read_lane(store, host, from, limit, |row| {
             let at = queue::position(row);
@@ -247,7 +256,7 @@ impl Backlog {
 
     fn has_turn(&mut self, store: &Store, key: &str, attempt_id: AttemptId, now: Time) -> bool {
         let busy = self.busy_lines.get_mut(key);
-        match order::take_turn(store, key, attempt_id.at.id, busy.is_some()) {
+        match self.lines.take_turn(store, key, attempt_id.at.id, busy.is_some()) {
             Turn::Now => return true,
             Turn::Waiting { first } => busy.into_iter().for_each(|awaited| *awaited |= first),
             Turn::Locked => self.look_again(now + 10 * PAUSE),

@@ -111,7 +111,9 @@ impl Delivery {
             return Ok(());
         }
         // A PostgreSQL error leaves this function by unwinding, so the failure is noted first and cleared last.
-        self.failed_at = Some(now);
+        if self.failed_at.replace(now).is_some() {
+            self.backlog.lines.forget();
+        }
         self.forget_deleted(sender, now)?;
         if !self.ended.is_empty() && self.settle_at <= now {
             self.settle(sender)?;
@@ -235,8 +237,9 @@ impl Delivery {
     fn settle(&mut self, sender: Sender) -> Result<(), Failure> {
         // A commit that waited for a standby would stall every timer. If a failover undoes it, the
         // request is sent again, and `start` sends nothing that follows from it meanwhile.
-        let settled =
-            transact(sender, Durability::Local, |store, access| settle::record(store, access, &self.ended))?;
+        let settled = transact(sender, Durability::Local, |store, access| {
+            settle::record(store, access, &mut self.backlog.lines, &self.ended)
+        })?;
         fault::point("http.committed");
         for ended in self.ended.extract_if(.., |ended| settled.done.contains(&ended.flight.attempt_id)) {
             self.backlog.release(&ended.flight);

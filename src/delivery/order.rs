@@ -3,12 +3,20 @@
 //! Only the dispatcher moves a line. Were callers to decide whether to wait, one could join just as the
 //! request ahead of it ended, and wait for ever.
 
+use std::collections::HashMap;
+use std::ops::ControlFlow;
+
 use outlast_roster::Work;
 
+use super::queue::RequestQueue;
 use crate::pg::datum::Array;
-use crate::pg::{Timestamp, process};
+use crate::pg::table::Scan;
+use crate::pg::{Timestamp, catalog, process, shmem};
 use crate::store::Store;
 use crate::wakeups;
+
+/// Beyond this many, all are forgotten.
+const MAX_FLOORS: usize = 8192;
 
 pub enum Turn {
     Now,
@@ -20,32 +28,65 @@ pub enum Turn {
     Locked,
 }
 
-/// `busy` says that another of the line is in flight. That may be a later one, if this one committed late
-/// or was sent again.
-pub fn take_turn(store: &Store, key: &str, id: i64, busy: bool) -> Turn {
-    let ahead = "SELECT id FROM net.http_request_queue
-                 WHERE (order_key, id) < ($1, $2) AND order_key >= $1 AND stamp = $3
-                 ORDER BY order_key DESC, id DESC LIMIT 1";
-    let first = store.value::<i64>(ahead, &[&key, &id, &store.stamp()]).is_none();
-    if first && !busy {
-        Turn::Now
-    } else if set_due(store, vec![id], None) {
-        Turn::Waiting { first }
-    } else {
-        Turn::Locked
+/// Where each line begins, so that finding its first doesn't pass the dead rows of all that have gone before.
+#[derive(Default)]
+pub struct Lines {
+    /// No request of the line has a lower id, unless its commit has told the roster so.
+    floors: HashMap<String, i64>,
+}
+
+impl Lines {
+    /// For when requests may have come unannounced, or our own deletions were rolled back.
+    pub fn forget(&mut self) {
+        self.floors.clear();
+    }
+
+    /// The id of the line's first request, and whether that has a due time.
+    fn first(&mut self, store: &Store, key: &str) -> Option<(i64, bool)> {
+        // A request may commit after later ones have gone. If that is announced after this look, the next look hears it.
+        let database = catalog::current_database();
+        if let Some(lowest) = shmem::roster(|roster| roster.take_lowest_ordered(database)) {
+            self.floors.values_mut().for_each(|floor| *floor = lowest.min(*floor));
+        }
+        let (floor, mut first) = (self.floors.get(key).copied().unwrap_or(i64::MIN), None);
+        let (table, ..) = RequestQueue::Net.relations(store);
+        table.scan(Scan::on(c"http_request_queue_order", &[&key]).at_least(&floor), |row| {
+            if row.get::<i64>("stamp") != store.stamp() {
+                return ControlFlow::Continue(());
+            }
+            first = Some((row.get("id"), row.get::<Option<Timestamp>>("due").is_some()));
+            ControlFlow::Break(())
+        });
+        if self.floors.len() >= MAX_FLOORS && !self.floors.contains_key(key) {
+            self.forget();
+        }
+        self.floors.extend(first.map(|(id, _)| (key.to_owned(), id)));
+        first
+    }
+
+    /// `busy` says that another of the line is in flight. That may be a later one, if this one committed late
+    /// or was sent again.
+    pub fn take_turn(&mut self, store: &Store, key: &str, id: i64, busy: bool) -> Turn {
+        // A row that an administrator inserted has announced no id.
+        self.floors.get_mut(key).into_iter().for_each(|floor| *floor = id.min(*floor));
+        let first = self.first(store, key).is_none_or(|(first, _)| first >= id);
+        if first && !busy {
+            Turn::Now
+        } else if set_due(store, vec![id], None) {
+            Turn::Waiting { first }
+        } else {
+            Turn::Locked
+        }
+    }
+
+    /// Lets the first request of each of these lines go. False if one of them was locked.
+    pub fn advance(&mut self, store: &Store, keys: Vec<&str>) -> bool {
+        let firsts = keys.into_iter().filter_map(|key| self.first(store, key));
+        release(store, firsts.filter(|(_, is_due)| !is_due).map(|(id, _)| id).collect())
     }
 }
 
-/// Lets the first request of each of these lines go. False if one of them was locked.
-pub fn advance(store: &Store, keys: Vec<&str>) -> bool {
-    let sql = "SELECT first.id FROM unnest($1) key, LATERAL (
-                   SELECT id, due FROM net.http_request_queue
-                   WHERE order_key >= key AND order_key <= key AND stamp = $2 ORDER BY order_key, id LIMIT 1) first
-               WHERE first.due IS NULL";
-    keys.is_empty() || release(store, store.query(sql, &[&Array(keys), &store.stamp()], |row| row.get("id")))
-}
-
-/// The same for every line, after requests were deleted behind our back.
+/// Lets the first of every line go, after requests were deleted behind our back.
 pub fn advance_all(store: &Store) -> bool {
     const BATCH: usize = 10_000;
     let sql = "WITH RECURSIVE first AS (

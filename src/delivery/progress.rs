@@ -11,6 +11,7 @@ use super::queue::RequestQueue;
 use super::settings;
 use crate::pg::{Timestamp, catalog, process, shmem};
 use crate::store::Store;
+use crate::store::discovery::Lanes;
 
 /// Beyond this many requests that wait for their endpoints, the rest go unexamined.
 const LOOKAHEAD: usize = 10_000;

@@ -13,8 +13,9 @@ use outlast_roster::{QueuePosition, Time};
 use super::flight::AttemptId;
 use crate::pg::datum::Array;
 use crate::pg::spi::Row;
-use crate::pg::table::{self, Table};
+use crate::pg::table::{self, Scan, Table};
 use crate::pg::{Timestamp, catalog, lock};
+use crate::store::discovery::Lanes;
 use crate::store::{QueueIndex, Store};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -72,25 +73,17 @@ pub fn position(row: &Row) -> RequestPosition {
     }
 }
 
-impl RequestQueue {
-    pub const ALL: [RequestQueue; 2] = [RequestQueue::Net, RequestQueue::Steps];
+impl Lanes for RequestQueue {
+    const COLUMN: &'static str = "lane";
 
-    /// This installation's requests in the order of their due times: all of them, or one host's.
-    pub fn scan(
+    fn scan(
         self,
         store: &Store,
         host: Option<&str>,
         from: QueuePosition,
         mut visit: impl FnMut(QueuePosition, &table::Row) -> ControlFlow<()>,
     ) {
-        let (table, by_due, by_host) = match self {
-            RequestQueue::Net => {
-                let table =
-                    Table { schema: catalog::schema("net").unwrap_or(0), name: c"http_request_queue" };
-                (table, c"http_request_queue_due", c"http_request_queue_lane")
-            }
-            RequestQueue::Steps => (store.table(c"request"), c"request_due", c"request_lane"),
-        };
+        let (table, by_due, by_host) = self.relations(store);
         let index = if host.is_some() { by_host } else { by_due };
         let prefix = host.into_iter().map(|host| Box::new(host) as _).collect();
         QueueIndex { table, index, prefix, time: "due", id: "id" }.scan(from, |position, row| {
@@ -102,29 +95,25 @@ impl RequestQueue {
         });
     }
 
-    /// Up to `limit` requests that are due, from `from` on, each with its host; and the request after them.
-    pub fn due(
-        self,
-        store: &Store,
-        from: RequestPosition,
-        now: Time,
-        limit: usize,
-    ) -> (Vec<(RequestPosition, String)>, Option<RequestPosition>) {
-        let (mut found, mut next) = (Vec::new(), None);
-        self.scan(
-            store,
-            None,
-            QueuePosition { at: from.due, id: from.id },
-            |QueuePosition { at: due, id }, row| {
-                if due > now || found.len() == limit {
-                    next = Some(RequestPosition { due, id });
-                    return ControlFlow::Break(());
-                }
-                found.push((RequestPosition { due, id }, row.get("lane")));
-                ControlFlow::Continue(())
-            },
-        );
-        (found, next)
+    fn lane_from(self, store: &Store, name: &str) -> Option<String> {
+        let (table, _, by_host) = self.relations(store);
+        table.first_key(Scan::on(by_host, &[]).at_least(&name))
+    }
+}
+
+impl RequestQueue {
+    pub const ALL: [RequestQueue; 2] = [RequestQueue::Net, RequestQueue::Steps];
+
+    /// The table, and its indexes by due time and by host.
+    pub fn relations(self, store: &Store) -> (Table, &'static CStr, &'static CStr) {
+        match self {
+            RequestQueue::Net => {
+                let table =
+                    Table { schema: catalog::schema("net").unwrap_or(0), name: c"http_request_queue" };
+                (table, c"http_request_queue_due", c"http_request_queue_lane")
+            }
+            RequestQueue::Steps => (store.table(c"request"), c"request_due", c"request_lane"),
+        }
     }
 
     /// Shows `visit` a host's next rows. Their large values are read only if it asks for them.

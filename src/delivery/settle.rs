@@ -9,9 +9,10 @@ use outlast_http::url::endpoint_of_host_key;
 use outlast_roster::Work;
 
 use super::flight::{Attempt, AttemptId, EndedFlight, SendError};
+use super::order::Lines;
 use super::queue::{self, Access, RequestQueue};
 use super::responses::{self, Evasion, QueuedRequest};
-use super::{endpoints, order, settings, steps};
+use super::{endpoints, settings, steps};
 use crate::pg::error::{self, Level};
 use crate::pg::{Timestamp, guc, process, xact};
 use crate::store::Store;
@@ -26,7 +27,12 @@ pub struct Settled {
     pub line_is_stuck: bool,
 }
 
-pub fn record(store: &Store, access: Access, ended: &[EndedFlight]) -> Result<Settled, Failure> {
+pub fn record(
+    store: &Store,
+    access: Access,
+    lines: &mut Lines,
+    ended: &[EndedFlight],
+) -> Result<Settled, Failure> {
     // Otherwise a deferred trigger would fail the commit, with nothing to say which outcome did it.
     store.execute("SET CONSTRAINTS ALL IMMEDIATE", &[]);
     let attempts: BTreeMap<AttemptId, &Attempt> =
@@ -57,7 +63,7 @@ pub fn record(store: &Store, access: Access, ended: &[EndedFlight]) -> Result<Se
     for batch in batches(&answered) {
         write(store, batch)?;
     }
-    let line_is_stuck = !order::advance(
+    let line_is_stuck = !lines.advance(
         store,
         answered.iter().chain(&crashed).filter_map(|(pending, _)| pending.order_key.as_deref()).collect(),
     );

@@ -161,12 +161,37 @@ impl Table {
         })
     }
 
-    pub fn scan(self, scan: Scan, mut visit: impl FnMut(&Row) -> ControlFlow<()>) {
+    /// # Safety
+    /// `relation` is this table, open, and `snapshot` outlives the call.
+    unsafe fn with_cursor<T>(
+        self,
+        relation: pg_sys::Relation,
+        scan: Scan,
+        snapshot: pg_sys::Snapshot,
+        wants_keys: bool,
+        body: impl FnOnce(pg_sys::IndexScanDesc) -> T,
+    ) -> T {
         // SAFETY: the index scan protocol, with keys checked against the index's columns.
-        self.open(pg_sys::AccessShareLock, |relation| unsafe {
+        unsafe {
             let index = pg_sys::index_open(self.oid(scan.index), pg_sys::AccessShareLock as c_int);
             let mut keys = scan_keys(index, scan);
             let count = keys.len() as c_int;
+            #[cfg(not(feature = "pg18"))]
+            let cursor = pg_sys::index_beginscan(relation, index, snapshot, count, 0);
+            #[cfg(feature = "pg18")]
+            let cursor = pg_sys::index_beginscan(relation, index, snapshot, null_mut(), count, 0);
+            (*cursor).xs_want_itup = wants_keys;
+            pg_sys::index_rescan(cursor, keys.as_mut_ptr(), count, null_mut(), 0);
+            let value = body(cursor);
+            pg_sys::index_endscan(cursor);
+            pg_sys::index_close(index, pg_sys::NoLock as c_int);
+            value
+        }
+    }
+
+    pub fn scan(self, scan: Scan, mut visit: impl FnMut(&Row) -> ControlFlow<()>) {
+        // SAFETY: the snapshot is registered, and the slot pins its tuple, for as long as each is used.
+        self.open(pg_sys::AccessShareLock, |relation| unsafe {
             let snapshot = match scan.live {
                 true => &raw mut pg_sys::SnapshotSelfData,
                 false => {
@@ -174,26 +199,75 @@ impl Table {
                     pg_sys::RegisterSnapshot(pg_sys::GetLatestSnapshot())
                 }
             };
-            #[cfg(not(feature = "pg18"))]
-            let cursor = pg_sys::index_beginscan(relation, index, snapshot, count, 0);
-            #[cfg(feature = "pg18")]
-            let cursor = pg_sys::index_beginscan(relation, index, snapshot, null_mut(), count, 0);
-            pg_sys::index_rescan(cursor, keys.as_mut_ptr(), count, null_mut(), 0);
-
-            let slot = pg_sys::table_slot_create(relation, null_mut());
-            while pg_sys::index_getnext_slot(cursor, if scan.backward { -1 } else { 1 }, slot) {
-                let tuple = pg_sys::ExecFetchSlotHeapTuple(slot, false, null_mut());
-                if deformed(relation, tuple, &mut visit).is_break() {
-                    break;
+            self.with_cursor(relation, scan, snapshot, false, |cursor| {
+                let slot = pg_sys::table_slot_create(relation, null_mut());
+                while pg_sys::index_getnext_slot(cursor, if scan.backward { -1 } else { 1 }, slot) {
+                    let tuple = pg_sys::ExecFetchSlotHeapTuple(slot, false, null_mut());
+                    if deformed(relation, tuple, &mut visit).is_break() {
+                        break;
+                    }
                 }
-            }
-            pg_sys::ExecDropSingleTupleTableSlot(slot);
-            pg_sys::index_endscan(cursor);
+                pg_sys::ExecDropSingleTupleTableSlot(slot);
+            });
             if !scan.live {
                 pg_sys::UnregisterSnapshot(snapshot);
             }
-            pg_sys::index_close(index, pg_sys::NoLock as c_int);
         });
+    }
+
+    /// The value that the first entry in range has in the column after the equal ones. Only the index is read, so the
+    /// row may be dead or uncommitted, and no number of such rows makes this slower.
+    pub fn first_key<T: FromCell>(self, scan: Scan) -> Option<T> {
+        // SAFETY: the protocol of an index-only scan. The tuple is the scan's until that ends.
+        self.open(pg_sys::AccessShareLock, |relation| unsafe {
+            self.with_cursor(relation, scan, &raw mut pg_sys::SnapshotSelfData, true, |cursor| {
+                (*cursor).ignore_killed_tuples = false;
+                pg_sys::index_getnext_tid(cursor, 1).as_ref()?;
+                let descriptor = (*cursor).xs_itupdesc;
+                let (width, column) = ((*descriptor).natts as usize, scan.equal.len());
+                let (mut datums, mut nulls) = (vec![Datum::null(); width], vec![true; width]);
+                pg_sys::index_deform_tuple(
+                    (*cursor).xs_itup,
+                    descriptor,
+                    datums.as_mut_ptr(),
+                    nulls.as_mut_ptr(),
+                );
+                let (datum, is_null) = (datums[column], nulls[column]);
+                Some(Cell::new(datum, is_null, datum::attribute(descriptor, column).atttypid).get())
+            })
+        })
+    }
+
+    /// The first row in range that isn't gone for good: it is live, or its insertion or deletion has yet to commit.
+    pub fn first_remaining<T>(self, scan: Scan, read: impl FnOnce(&Row) -> T) -> Option<T> {
+        use pg_sys::HTSV_Result::{HEAPTUPLE_DEAD, HEAPTUPLE_RECENTLY_DEAD};
+        // SAFETY: our tables are heaps, whose slot pins its tuple's buffer. That is locked while the tuple is judged.
+        self.open(pg_sys::AccessShareLock, |relation| unsafe {
+            self.with_cursor(relation, scan, &raw mut pg_sys::SnapshotAnyData, false, |cursor| {
+                let (slot, mut found) = (pg_sys::table_slot_create(relation, null_mut()), None);
+                while pg_sys::index_getnext_slot(cursor, 1, slot) {
+                    let tuple = pg_sys::ExecFetchSlotHeapTuple(slot, false, null_mut());
+                    let buffer = (*slot.cast::<pg_sys::BufferHeapTupleTableSlot>()).buffer;
+                    pg_sys::LockBuffer(buffer, pg_sys::BUFFER_LOCK_SHARE as c_int);
+                    // The horizon only tells the two kinds of dead apart.
+                    let state =
+                        pg_sys::HeapTupleSatisfiesVacuum(tuple, pg_sys::FirstNormalTransactionId, buffer);
+                    pg_sys::LockBuffer(buffer, pg_sys::BUFFER_LOCK_UNLOCK as c_int);
+                    if !matches!(state, HEAPTUPLE_DEAD | HEAPTUPLE_RECENTLY_DEAD) {
+                        found = Some(deformed(relation, tuple, read));
+                        break;
+                    }
+                }
+                pg_sys::ExecDropSingleTupleTableSlot(slot);
+                found
+            })
+        })
+    }
+
+    /// For a sequence: a value that no later draw is below.
+    pub fn last_value(self) -> Option<i64> {
+        let only_row = pg_sys::ItemPointerData { ip_posid: 1, ..Default::default() };
+        self.at(RowHint(only_row), |row| row.get("last_value"))
     }
 
     /// The row that is live at `id`, if any.

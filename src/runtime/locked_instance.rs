@@ -154,8 +154,9 @@ impl<'a> LockedInstance<'a> {
             // Paused before its start, it takes no slot in its queue, and its timeouts don't run.
             (Some(_), Event::Pause | Event::Resume) => {
                 (self.cursor.paused, self.changed) = (event == Event::Pause, true);
-                if self.cursor.is_queued() {
-                    queues::notify(self.store, self.instance.number, None);
+                if let Some(placement) = self.instance.placement.as_ref().filter(|_| self.cursor.is_queued())
+                {
+                    queues::notify(self.store, &placement.queue, self.instance.number, None);
                 }
                 return;
             }

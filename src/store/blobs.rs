@@ -1,23 +1,25 @@
 //! What the state machine keeps outside its state: large values, and signals that nobody has read yet.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::rc::Rc;
 
 use outlast_engine::template::Parts;
 use outlast_engine::{Failure, Json, Storage, codec, sqlstate};
 
-use super::{Epoch, Store, inbox, launch};
-use crate::pg::table::{RowId, RowVersion, Scan};
+use super::{Epoch, Store, inbox, launch, messages};
+use crate::pg::table::{RowId, RowVersion, Scan, Values};
 use crate::{pg, settings};
 
 const REMEMBERED_VALUES: usize = 16;
 /// Longer than any real name, and short enough for an index entry.
 const MAX_SIGNAL_NAME_BYTES: usize = 1000;
+/// Beyond this many tallies, all are forgotten.
+const MAX_TALLIES: usize = 4096;
 
 /// How many signals an instance had pending just before the one with this id.
 #[derive(Clone, Copy)]
 struct Tally {
-    of: (Epoch, i64),
     id: i64,
     count: usize,
 }
@@ -28,7 +30,7 @@ type ValueId = (Epoch, i64, Option<RowVersion>);
 thread_local! {
     /// The latest first.
     static PARTS: RefCell<Vec<(ValueId, Rc<Parts>)>> = const { RefCell::new(Vec::new()) };
-    static LAST_TALLY: Cell<Option<Tally>> = const { Cell::new(None) };
+    static TALLIES: RefCell<HashMap<(Epoch, i64), Tally>> = RefCell::default();
 }
 
 /// Good while the instance is locked, or has ended.
@@ -78,10 +80,15 @@ impl Storage for Blobs<'_> {
     fn take_signal(&self, name: &str) -> Option<Json> {
         let table = self.store.table(c"signal");
         let read = |row: &pg::table::Row| (row.id(), row.get::<Vec<u8>>("data"));
-        let (row, data) = table.first(Scan::on(c"signal_pkey", &[&self.instance, &name]).live(true), read)?;
+        let (row, data) = pending_signals(self.store, self.instance, name, |scan| table.first(scan, read))?;
         table.delete(&[row]);
         Some(codec::decode(&data).unwrap_or_else(|failure| pg::raise(failure)))
     }
+}
+
+fn pending_signals<T>(store: &Store, instance: i64, name: &str, read: impl FnOnce(Scan) -> T) -> T {
+    let floor = messages::floor(store, instance, Some(name));
+    read(Scan::on(c"signal_pkey", &[&instance, &name]).at_least(&floor).live(true))
 }
 
 pub fn clear(store: &Store, instance: i64) {
@@ -95,8 +102,10 @@ pub fn signal_rows(store: &Store, instance: i64) -> Vec<RowId> {
 
 /// Whether at least `count` signals of this name are pending.
 pub fn has_signals(store: &Store, instance: i64, name: &str, count: usize) -> bool {
-    let key: [&dyn pg::ToDatum; 2] = [&instance, &name];
-    store.table(c"signal").collect(Scan::on(c"signal_pkey", &key).live(true), count, |_| ()).len() >= count
+    count == 0
+        || pending_signals(store, instance, name, |scan| store.table(c"signal").collect(scan, count, |_| ()))
+            .len()
+            >= count
 }
 
 /// Whether the signal with this id is within the limit. Every signal draws an id, so the ids drawn since the last
@@ -104,14 +113,23 @@ pub fn has_signals(store: &Store, instance: i64, name: &str, count: usize) -> bo
 fn has_room(store: &Store, instance: i64, id: i64, limit: usize) -> bool {
     let of = (store.epoch(), instance);
     let at_most = |tally: Tally| Some(tally.count + usize::try_from(id - tally.id).ok()?);
-    if LAST_TALLY.get().filter(|tally| tally.of == of).and_then(at_most).is_some_and(|most| most < limit) {
+    if TALLIES
+        .with_borrow(|tallies| tallies.get(&of).copied())
+        .and_then(at_most)
+        .is_some_and(|most| most < limit)
+    {
         return true;
     }
     let count = store
         .table(c"signal")
         .collect(Scan::on(c"signal_pkey", &[&instance]).live(true), limit, |_| ())
         .len();
-    LAST_TALLY.set(Some(Tally { of, id, count }));
+    TALLIES.with_borrow_mut(|tallies| {
+        if tallies.len() >= MAX_TALLIES {
+            tallies.clear();
+        }
+        tallies.insert(of, Tally { id, count });
+    });
     count < limit
 }
 
@@ -123,16 +141,19 @@ pub fn add_signal(store: &Store, instance: i64, name: &str, data: &Json) -> Resu
             format!("signal name is longer than {MAX_SIGNAL_NAME_BYTES} bytes"),
         ));
     }
-    let (id, limit) = (store.next_value(c"message_id"), settings::MAX_PENDING_SIGNALS.get() as usize);
-    if !has_room(store, instance, id, limit) {
+    let (data, limit) =
+        (store.payload(launch::payload("signal data", data)?), settings::MAX_PENDING_SIGNALS.get() as usize);
+    let stored = messages::with_new_id(store, |id| {
+        let values: &Values = &[("instance", &instance), ("name", &name), ("id", &id), ("data", &data)];
+        has_room(store, instance, id, limit).then(|| store.table(c"signal").insert(values))
+    });
+    if stored.is_none() {
         return Err(Failure::new(
             sqlstate::PROGRAM_LIMIT_EXCEEDED,
             format!("the instance already has {limit} pending signals"),
         )
         .with_hint("Wait for it to read some, or raise outlast.max_pending_signals."));
     }
-    let data = store.payload(launch::payload("signal data", data)?);
-    store.table(c"signal").insert(&[("instance", &instance), ("name", &name), ("id", &id), ("data", &data)]);
     inbox::announce_signals(store, instance);
     Ok(())
 }

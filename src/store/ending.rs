@@ -93,8 +93,8 @@ pub fn write(
         let report = Report { child: Some(instance.context.instance_id.clone()), ..Report::default() };
         inbox::post(store, parent.instance, &Event::Finished { task: parent.task, outcome, report });
     }
-    if instance.placement.is_some() {
-        queues::notify(store, instance.number, None);
+    if let Some(placement) = &instance.placement {
+        queues::notify(store, &placement.queue, instance.number, None);
     }
     if let Some(retention) = settings::retention() {
         wakeups::work(Work::Retention(now + retention));

@@ -3,7 +3,7 @@
 use outlast_engine::{Event, Failure};
 use outlast_roster::{QueuePosition, Work};
 
-use super::{QueueIndex, Store};
+use super::{QueueIndex, Store, messages};
 use crate::pg::table::{Row, RowId, Scan, Table};
 use crate::pg::{Timestamp, process};
 use crate::wakeups;
@@ -24,6 +24,10 @@ fn table(store: &Store) -> Table {
     store.table(c"inbox")
 }
 
+fn unread<T>(store: &Store, instance: i64, read: impl FnOnce(Scan) -> T) -> T {
+    read(Scan::on(c"inbox_pkey", &[&instance]).at_least(&messages::floor(store, instance, None)).live(true))
+}
+
 pub fn post(store: &Store, instance: i64, event: &Event) {
     post_depending(store, instance, event, None);
 }
@@ -31,8 +35,7 @@ pub fn post(store: &Store, instance: i64, event: &Event) {
 /// Has the instance look for signals. One look finds all that this transaction sends.
 pub fn announce_signals(store: &Store, instance: i64) {
     let is_own_announcement = |row: &Row| row.is_uncommitted() && row.get::<String>("kind") == "signal";
-    let newest =
-        table(store).first(Scan::on(c"inbox_pkey", &[&instance]).backward().live(true), is_own_announcement);
+    let newest = unread(store, instance, |scan| table(store).first(scan.backward(), is_own_announcement));
     if newest != Some(true) {
         post(store, instance, &Event::Tick);
     }
@@ -46,16 +49,18 @@ pub fn post_depending(store: &Store, instance: i64, event: &Event, transaction: 
         Event::Finished { .. } => "outcome",
         _ => "signal",
     };
-    let now = process::now();
-    table(store).insert(&[
-        ("instance", &instance),
-        ("id", &store.next_value(c"message_id")),
-        ("stamp", &store.stamp()),
-        ("posted_at", &Timestamp(now)),
-        ("kind", &kind),
-        ("depends_on", &transaction.map(|id| id as i64)),
-        ("event", &store.payload(event.encode())),
-    ]);
+    let (now, encoded) = (process::now(), store.payload(event.encode()));
+    messages::with_new_id(store, |id| {
+        table(store).insert(&[
+            ("instance", &instance),
+            ("id", &id),
+            ("stamp", &store.stamp()),
+            ("posted_at", &Timestamp(now)),
+            ("kind", &kind),
+            ("depends_on", &transaction.map(|id| id as i64)),
+            ("event", &encoded),
+        ])
+    });
     if matches!(event, Event::Cancel { .. } | Event::Pause) {
         wakeups::fence(store.epoch().0, store.anchor(), instance);
     }
@@ -67,7 +72,7 @@ pub fn post_depending(store: &Store, instance: i64, event: &Event, transaction: 
 pub fn read(store: &Store, instance: i64, cancels_first: bool) -> (Vec<InboxMessage>, bool) {
     const MAX_BYTES: usize = 8 << 20;
     let (mut messages, mut bytes, mut more) = (Vec::new(), 0, false);
-    table(store).scan(Scan::on(c"inbox_pkey", &[&instance]).live(true), |row| {
+    let visit = |row: &Row| {
         if messages.len() >= BATCH || bytes > MAX_BYTES {
             more = true;
             return std::ops::ControlFlow::Break(());
@@ -86,12 +91,13 @@ pub fn read(store: &Store, instance: i64, cancels_first: bool) -> (Vec<InboxMess
             is_own: row.is_uncommitted(),
         });
         std::ops::ControlFlow::Continue(())
-    });
+    };
+    unread(store, instance, |scan| table(store).scan(scan, visit));
     (messages, more)
 }
 
 pub fn is_empty(store: &Store, instance: i64) -> bool {
-    table(store).first(Scan::on(c"inbox_pkey", &[&instance]).backward().live(true), |_| ()).is_none()
+    unread(store, instance, |scan| table(store).first(scan.backward(), |_| ())).is_none()
 }
 
 pub fn remove(store: &Store, row: RowId) {
@@ -118,7 +124,7 @@ pub struct Unread {
 
 pub fn pending(store: &Store, instance: i64) -> Unread {
     let read = |row: &Row| (row.get::<String>("kind"), row.is_uncommitted());
-    let messages = table(store).collect(Scan::on(c"inbox_pkey", &[&instance]).live(true), usize::MAX, read);
+    let messages = unread(store, instance, |scan| table(store).collect(scan, usize::MAX, read));
     let own = |wanted: &str| messages.iter().any(|(kind, own)| *own && kind == wanted);
     Unread {
         cancel: messages.iter().any(|(kind, _)| kind == "cancel"),

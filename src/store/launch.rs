@@ -121,15 +121,15 @@ impl Launch {
         instance::table(store).insert(&values[..values.len() - usize::from(!store.is_current())]);
         let cursor =
             Cursor::new(self.number, self.owner.oid, target, Some(self.run_at.unwrap_or(EARLIEST)), now);
-        enter(store, cursor, self.placement.is_some(), graph.starts_with_sql());
+        enter(store, cursor, self.placement.as_ref(), graph.starts_with_sql());
         Ok(())
     }
 }
 
 /// Writes the cursor of an instance that has yet to start, and tells whoever is to start it.
-pub fn enter(store: &Store, mut cursor: Cursor, is_queued: bool, starts_with_sql: bool) {
-    if is_queued {
-        queues::notify(store, cursor.instance, cursor.start_at.replace(NEVER));
+pub fn enter(store: &Store, mut cursor: Cursor, placement: Option<&Placement>, starts_with_sql: bool) {
+    if let Some(placement) = placement {
+        queues::notify(store, &placement.queue, cursor.instance, cursor.start_at.replace(NEVER));
     }
     let now = cursor.updated_at;
     cursor.schedule_start(starts_with_sql, now);

@@ -3,12 +3,14 @@
 pub mod blobs;
 pub mod cursor;
 pub mod definitions;
+pub mod discovery;
 pub mod ending;
 pub mod inbox;
 pub mod instance;
 pub mod journal;
 pub mod keys;
 pub mod launch;
+mod messages;
 pub mod outcomes;
 mod queue_index;
 pub mod queues;
@@ -33,7 +35,7 @@ use crate::pg::xact::{self, Durability};
 use crate::pg::{self, Oid, ToDatum, WorkError, catalog, lock, shmem, spi};
 
 /// One installation of the extension in this database: the extension's OID.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Epoch(pub Oid);
 
 /// Proof that this transaction holds the engine's tables against DROP EXTENSION, and which they are.

@@ -50,7 +50,7 @@ pub fn retry(store: &Store, number: i64) -> Result<(), Failure> {
     (cursor.records, cursor.started_at, cursor.state) = (ended.records, ended.started_at, Some(ended.state));
     (cursor.cancelled, cursor.undoing) = (ended.status == "cancelled", state.has_failed_undo());
     // Nothing holds an undo back.
-    launch::enter(store, cursor, instance.placement.is_some() && !state.has_failed_undo(), false);
+    launch::enter(store, cursor, instance.placement.as_ref().filter(|_| !state.has_failed_undo()), false);
     Ok(())
 }
 

@@ -197,6 +197,16 @@ impl Roster {
         }
     }
 
+    pub fn note_ordered(&mut self, database: Oid, id: i64) {
+        if let Some(entry) = self.database_mut(database) {
+            entry.lowest_ordered = Some(entry.lowest_ordered.map_or(id, |lowest| lowest.min(id)));
+        }
+    }
+
+    pub fn take_lowest_ordered(&mut self, database: Oid) -> Option<i64> {
+        self.database_mut(database)?.lowest_ordered.take()
+    }
+
     /// An HTTP request that was due before this may have been sent with no record of it.
     pub fn lost_sends_at(&self, database: Oid) -> Time {
         self.launched_at.max(self.database(database).map_or(EARLIEST, |entry| entry.lost_sends_at))

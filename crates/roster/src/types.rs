@@ -73,6 +73,8 @@ plain_struct! {
         pub sent_at: Time,
         /// When a dispatcher last left requests in their queue that it may have sent.
         pub lost_sends_at: Time,
+        /// The lowest id of the requests with an `order_key` that were committed since the dispatcher last asked.
+        pub lowest_ordered: Option<i64>,
     }
 
     /// Why no worker is started for now.

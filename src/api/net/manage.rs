@@ -39,8 +39,13 @@ fn net_http_redeliver(call: &Call) -> Result<Reply, Failure> {
                INSERT INTO net.http_request_queue (id, method, url, headers, body, timeout_milliseconds,
                    attempts, idempotency_key, order_key, options, owner, owner_name, stamp)
                SELECT id, method, url, headers, body, timeout_milliseconds,
-                   attempts, idempotency_key, order_key, options, owner, owner_name, stamp FROM letter";
-    call.reply(store.execute(sql, &[&id, &caller.stamp, &caller.role, &caller.is_admin]) > 0)
+                   attempts, idempotency_key, order_key, options, owner, owner_name, stamp FROM letter
+               RETURNING order_key IS NOT NULL";
+    let is_ordered = store.value::<bool>(sql, &[&id, &caller.stamp, &caller.role, &caller.is_admin]);
+    if is_ordered == Some(true) {
+        wakeups::ordered(id);
+    }
+    call.reply(is_ordered.is_some())
 }
 
 /// Called by the queue's statement trigger, with the operation and the start of the transaction.

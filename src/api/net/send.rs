@@ -211,6 +211,9 @@ fn submit(
         ("stamp", &store.stamp()),
     ]);
     wakeups::work(Work::Http(due));
+    if extras.order_key.is_some() {
+        wakeups::ordered(id);
+    }
     call.reply(id)
 }
 

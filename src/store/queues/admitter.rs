@@ -1,99 +1,153 @@
 //! The dispatcher's part: reading notices, and admitting as many instances as the limits allow.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap, VecDeque};
 
 use outlast_engine::Micros;
-use outlast_roster::{EARLIEST, MILLISECOND, NEVER, QueuePosition, Time};
+use outlast_roster::{MILLISECOND, NEVER, QueuePosition, Time};
 
-use super::line::{self, LineEntry, LinePlace, Standing};
+use super::front::Front;
+use super::line::{self, LineEntry, Standing};
+use super::notices::{self, Notices, UNNAMED};
 use super::rate::Window;
 use crate::pg::lock::{self, LockWait};
-use crate::pg::table::Scan;
-use crate::pg::{Timestamp, ToDatum, process};
+use crate::pg::process;
+use crate::store::discovery::Discovery;
 use crate::store::{Store, cursor, inbox, instance};
 
-const NOTICES: usize = 256;
-/// Each admitted instance is locked until the commit, and the lock table is shared.
-const ADMISSIONS: usize = 48;
-/// Parking takes no lock, so a turn can do more of it.
-const MOVES: usize = 512;
-/// How long a flood of notices may hold admissions up.
+/// What a turn may do, which its queues share. Each admitted instance is locked until the commit, and the lock table is
+/// everybody's. Parking takes no lock, so a turn can do more of it.
+const TURN: Budget = Budget { notices: 256, admissions: 48, moves: 512 };
+/// How long a flood of notices may hold up the admissions of their queue.
 const SORTING: Time = 1000 * MILLISECOND;
 const BUSY_PAUSE: Time = 20 * MILLISECOND;
+/// Beyond this many, what is known of partitions is forgotten, and read again.
+const MAX_PARTITIONS: usize = 8192;
+
+#[derive(Clone, Copy)]
+struct Budget {
+    notices: usize,
+    admissions: usize,
+    moves: usize,
+}
 
 /// What a dispatcher remembers between turns, so that it needn't pass the dead rows that an old snapshot keeps.
 /// It is true only while every turn commits: after a failure, start with a new one.
+#[derive(Default)]
 pub struct Admitter {
-    /// How far the notices have been read.
-    read: QueuePosition,
-    behind_since: Option<Time>,
-    queues: HashMap<String, Memo>,
+    discovery: Discovery,
+    queues: HashMap<String, QueueMemo>,
+    partitions: HashMap<(String, String), LineMemo>,
+    /// The queues that may have something to do, in the order in which they get to.
+    awake: VecDeque<String>,
+    /// The queues that wait for their rate limit, and until when.
+    asleep: BTreeSet<(Time, String)>,
 }
 
-struct Memo {
-    /// No ready instance stands before this.
-    floor: LinePlace,
+#[derive(Default)]
+struct QueueMemo {
+    line: LineMemo,
+    /// Its first notice that is due and unread, and since when it has had such notices.
+    unread: Option<(QueuePosition, Time)>,
+    is_awake: bool,
+}
+
+/// Of a queue and its ready instances, or of a partition and its parked ones.
+#[derive(Default)]
+struct LineMemo {
+    front: Front,
     /// How many instances are admitted, if they have been counted.
     admitted: Option<usize>,
-    /// When it may be able to admit one.
-    due: Time,
 }
 
 impl Admitter {
     pub fn start(store: &Store) -> Self {
-        let mut admitter = Self { read: QueuePosition::FIRST, behind_since: None, queues: HashMap::new() };
+        let mut admitter = Self::default();
+        admitter.discovery.rewind(QueuePosition::FIRST);
         line::reopen_changed(store);
         for queue in line::queues(store) {
-            admitter.memo(&queue);
+            admitter.wake(&queue);
         }
         admitter
     }
 
-    /// Also marks the queue as one to look at.
-    fn memo(&mut self, queue: &str) -> &mut Memo {
-        let fresh = || Memo { floor: LinePlace::new(), admitted: None, due: EARLIEST };
-        let memo = self.queues.entry(queue.to_owned()).or_insert_with(fresh);
-        memo.due = EARLIEST;
-        memo
-    }
-
     /// `announced` is the earliest notice committed since the last turn. Returns when the next is due.
     pub fn turn(&mut self, store: &Store, announced: Time, now: Time) -> Time {
-        self.read = self.read.min(QueuePosition::at(announced));
-        let next_notice = self.read_notices(store, now);
-        // All that has arrived takes its place first, or a burst's priorities would count for nothing.
-        self.behind_since = (next_notice <= now).then(|| self.behind_since.unwrap_or(now));
-        if self.behind_since.is_some_and(|since| (0..SORTING).contains(&(now - since))) {
-            return now;
+        let mut discovery = std::mem::take(&mut self.discovery);
+        discovery.rewind(QueuePosition::at(announced));
+        discovery.turn(store, Notices, now, |queue, position| {
+            self.note_unread(queue, position, now);
+            true
+        });
+        self.discovery = discovery;
+        while let Some((_, queue)) = self.asleep.first().filter(|(until, _)| *until <= now).cloned() {
+            self.asleep.pop_first();
+            self.wake(&queue);
         }
-        let mut due: Vec<(Time, String)> = (self.queues.iter().filter(|(_, memo)| memo.due <= now))
-            .map(|(name, memo)| (memo.due, name.clone()))
-            .collect();
-        due.sort_unstable();
-        let mut budget = ADMISSIONS;
-        for (_, queue) in due {
-            if budget > 0 {
-                let due = self.admit(store, &queue, &mut budget);
-                self.memo(&queue).due = due;
+        let count = self.awake.len().min(TURN.admissions);
+        for queue in self.awake.drain(..count).collect::<Vec<_>>() {
+            let Budget { notices, admissions, moves } = TURN;
+            let share =
+                Budget { notices: notices / count, admissions: admissions / count, moves: moves / count };
+            let due = self.serve(store, &queue, share, now);
+            self.queue(&queue).is_awake = false;
+            if due <= now {
+                self.wake(&queue);
+            } else if due != NEVER {
+                self.asleep.insert((due, queue));
             }
         }
-        self.queues.values().map(|memo| memo.due.max(now)).fold(next_notice, Time::min)
+        let rested = self.asleep.first().map_or(NEVER, |(until, _)| *until);
+        if self.awake.is_empty() { self.discovery.position().at.min(rested).max(now) } else { now }
     }
 
-    fn read_notices(&mut self, store: &Store, now: Time) -> Time {
-        let table = store.table(c"queue_notice");
-        let found = super::notices(store).read(self.read, NOTICES);
-        for position in &found {
-            if position.at > now {
-                self.read = *position;
-                return position.at;
-            }
-            let key: [&dyn ToDatum; 3] = [&store.stamp(), &Timestamp(position.at), &position.id];
-            table.delete_all(Scan::on(c"queue_notice_due", &key));
-            self.review(store, position.id);
-            self.read = position.next();
+    fn queue(&mut self, queue: &str) -> &mut QueueMemo {
+        self.queues.entry(queue.to_owned()).or_default()
+    }
+
+    fn partition(&mut self, queue: &str, partition: &str) -> &mut LineMemo {
+        let key = (queue.to_owned(), partition.to_owned());
+        if self.partitions.len() >= MAX_PARTITIONS && !self.partitions.contains_key(&key) {
+            self.partitions.clear();
         }
-        if found.len() == NOTICES { now } else { NEVER }
+        self.partitions.entry(key).or_default()
+    }
+
+    fn wake(&mut self, queue: &str) {
+        if !std::mem::replace(&mut self.queue(queue).is_awake, true) {
+            self.awake.push_back(queue.to_owned());
+        }
+    }
+
+    fn note_unread(&mut self, queue: &str, position: QueuePosition, now: Time) {
+        let (from, _) = self.queue(queue).unread.get_or_insert((position, now));
+        *from = position.min(*from);
+        self.wake(queue);
+    }
+
+    /// Returns when to come back, if nothing else happens to the queue.
+    fn serve(&mut self, store: &Store, queue: &str, share: Budget, now: Time) -> Time {
+        // Discovery may have yet to get to this queue's latest notices.
+        let undiscovered = self.discovery.position();
+        if undiscovered.at <= now {
+            self.note_unread(queue, undiscovered, now);
+        }
+        if let Some((from, since)) = self.queue(queue).unread {
+            let (instances, next) = notices::take(store, queue, from, share.notices, now);
+            instances.into_iter().for_each(|number| self.review(store, number));
+            // Discovery may have passed it already, if the clock was set back.
+            next.filter(|next| next.at > now).into_iter().for_each(|later| self.discovery.rewind(later));
+            self.queue(queue).unread = next.filter(|next| next.at <= now).map(|next| (next, since));
+        }
+        // All that has arrived takes its place first, or a burst's priorities would count for nothing.
+        let is_sorting = |name| {
+            let unread = self.queues.get(name).and_then(|memo| memo.unread);
+            unread.is_some_and(|(_, since)| (0..SORTING).contains(&(now - since)))
+        };
+        if is_sorting(queue) || is_sorting(UNNAMED) {
+            return now;
+        }
+        let due = self.admit(store, queue, share).unwrap_or(now);
+        if self.queue(queue).unread.is_some() { now } else { due }
     }
 
     /// Brings an instance's entry into line with its cursor, whatever the notice was about.
@@ -102,94 +156,116 @@ impl Admitter {
         if cursor.as_ref().is_some_and(|cursor| !cursor.is_queued()) {
             return;
         }
-        let old = line::find(store, number);
-        if let Some(old) = &old {
+        if let Some(old) = line::find(store, number) {
+            // The next of its partition may have been waiting for this one. None waits for one that is further back.
+            let is_awaited = match old.standing {
+                Standing::Ready(_) | Standing::Admitted(_) => true,
+                Standing::Parked(_) => self.first_parked(store, &old).is_some_and(|it| it.instance == number),
+                Standing::Paused => false,
+            };
+            self.note_leaving(&old);
             old.remove(store);
-            let memo = self.memo(&old.queue);
-            if matches!(old.standing, Standing::Admitted(_)) {
-                memo.admitted = memo.admitted.map(|count| count.saturating_sub(1));
+            self.wake(&old.queue);
+            if is_awaited {
+                self.unpark(store, &old);
             }
-            self.unpark(store, old);
         }
         let (Some(cursor), Some((placement, since))) = (cursor, instance::placement(store, number)) else {
             return;
         };
         if since > process::now() {
-            return super::notify(store, number, Some(since));
+            return super::notify(store, &placement.queue, number, Some(since));
         }
         let place = line::place(placement.priority, since, number);
-        let mut entry = LineEntry::new(number, placement);
-        match cursor.paused {
-            true => entry.save(store, Standing::Paused),
-            false => self.enter(store, &mut entry, place),
+        let standing = if cursor.paused { Standing::Paused } else { Standing::Ready(place) };
+        self.wake(&placement.queue);
+        self.save(store, &mut LineEntry::new(number, placement), standing);
+    }
+
+    /// Changes what is remembered of the lines in which an entry counts, as it stands.
+    fn each_memo(&mut self, entry: &LineEntry, change: impl Fn(&mut LineMemo)) {
+        if matches!(entry.standing, Standing::Ready(_) | Standing::Admitted(_)) {
+            change(&mut self.queue(&entry.queue).line);
+        }
+        if let (Standing::Parked(_) | Standing::Admitted(_), Some(key)) = (&entry.standing, &entry.partition)
+        {
+            change(self.partition(&entry.queue, key));
         }
     }
 
-    fn enter(&mut self, store: &Store, entry: &mut LineEntry, place: LinePlace) {
-        let memo = self.memo(&entry.queue);
-        if place < memo.floor {
-            memo.floor.clone_from(&place);
-        }
-        entry.save(store, Standing::Ready(place));
+    fn note_leaving(&mut self, entry: &LineEntry) {
+        self.each_memo(entry, |memo| match entry.standing.place() {
+            Some(place) => memo.front.leave(place),
+            None => memo.admitted = memo.admitted.map(|count| count.saturating_sub(1)),
+        });
+    }
+
+    fn save(&mut self, store: &Store, entry: &mut LineEntry, standing: Standing) {
+        self.note_leaving(entry);
+        entry.save(store, standing);
+        self.each_memo(entry, |memo| match entry.standing.place() {
+            Some(place) => memo.front.join(place),
+            None => memo.admitted = memo.admitted.map(|count| count + 1),
+        });
+    }
+
+    fn first_parked(&mut self, store: &Store, beside: &LineEntry) -> Option<LineEntry> {
+        let (queue, key) = (&beside.queue, beside.partition.as_ref()?);
+        self.partition(queue, key).front.first(|look| line::first_parked(store, queue, key, look))
     }
 
     /// Puts the next of this entry's partition back in line, where it is parked again if there is no room.
     fn unpark(&mut self, store: &Store, beside: &LineEntry) {
-        let next = beside.partition.as_ref().and_then(|key| line::first_parked(store, &beside.queue, key));
-        if let Some(mut next) = next
+        if let Some(mut next) = self.first_parked(store, beside)
             && let Standing::Parked(place) = next.standing.clone()
         {
-            self.enter(store, &mut next, place);
+            self.save(store, &mut next, Standing::Ready(place));
         }
     }
 
-    /// Returns when to try again, if nothing else happens to the queue.
-    fn admit(&mut self, store: &Store, queue: &str, budget: &mut usize) -> Time {
+    /// Returns when to try again, or `None` if it has used up its share of the turn.
+    fn admit(&mut self, store: &Store, queue: &str, mut share: Budget) -> Option<Time> {
         let limits = super::limits(store, queue);
         if limits.is_paused {
-            return NEVER;
+            return Some(NEVER);
         }
         let mut window = limits.rate.map(|rate| Window::open(store, queue, rate));
-        for _ in 0..MOVES {
-            let (memo, now) = (self.memo(queue), process::now());
-            if let Some(limit) = limits.concurrency
-                && *memo.admitted.get_or_insert_with(|| line::admitted(store, queue, None, usize::MAX))
-                    >= limit
-            {
-                return NEVER;
+        let room = |memo: &mut LineMemo, key: Option<&str>, limit: usize| {
+            limit.saturating_sub(*memo.admitted.get_or_insert_with(|| line::admitted(store, queue, key)))
+        };
+        for _ in 0..share.moves {
+            let (memo, now) = (&mut self.queue(queue).line, process::now());
+            if limits.concurrency.is_some_and(|limit| room(memo, None, limit) == 0) {
+                return Some(NEVER);
             }
-            let Some(mut head) = line::head(store, queue, &memo.floor) else { return NEVER };
-            let Standing::Ready(place) = head.standing.clone() else { return NEVER };
-            memo.floor.clone_from(&place);
-            let room = limits.partition_concurrency.zip(head.partition.as_deref());
-            let room = room.map(|(limit, key)| limit - line::admitted(store, queue, Some(key), limit));
+            let Some(mut head) = memo.front.first(|look| line::first_ready(store, queue, look)) else {
+                return Some(NEVER);
+            };
+            let Standing::Ready(place) = head.standing.clone() else { return Some(NEVER) };
+            let partition = limits.partition_concurrency.zip(head.partition.as_deref());
+            let room = partition.map(|(limit, key)| room(self.partition(queue, key), Some(key), limit));
             if room == Some(0) {
-                head.save(store, Standing::Parked(place));
+                self.save(store, &mut head, Standing::Parked(place));
                 continue;
             }
             if let Some(until) = window.as_ref().and_then(|window| window.closed_until(now)) {
-                return until;
+                return Some(until);
             }
-            if *budget == 0 {
-                break;
-            }
-            *budget -= 1;
+            share.admissions = share.admissions.checked_sub(1)?;
             let is_admitted = start(store, head.instance, now);
             if is_admitted {
-                head.save(store, Standing::Admitted(now));
-                memo.admitted = memo.admitted.map(|count| count + 1);
+                self.save(store, &mut head, Standing::Admitted(now));
                 window.iter_mut().for_each(|window| window.record(now));
             } else {
                 // It steps aside, and its notice says whether it comes back.
-                head.save(store, Standing::Paused);
-                super::notify(store, head.instance, Some(now + BUSY_PAUSE));
+                self.save(store, &mut head, Standing::Paused);
+                super::notify(store, queue, head.instance, Some(now + BUSY_PAUSE));
             }
             if !is_admitted || room != Some(1) {
                 self.unpark(store, &head);
             }
         }
-        // Behind the queues that this turn had no budget for.
-        process::now()
+        None
     }
 }
 

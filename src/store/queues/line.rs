@@ -1,11 +1,13 @@
 //! Table `admission`: where each instance stands in its queue. Only the dispatcher writes it.
 
 use std::collections::BTreeSet;
+use std::ffi::CStr;
 use std::ops::ControlFlow;
 
 use outlast_engine::Micros;
 
 use super::Placement;
+use super::front::Look;
 use crate::pg::table::{Row, RowId, Scan, Table};
 use crate::pg::{Timestamp, ToDatum};
 use crate::store::Store;
@@ -20,6 +22,15 @@ pub enum Standing {
     Parked(LinePlace),
     Admitted(Micros),
     Paused,
+}
+
+impl Standing {
+    pub fn place(&self) -> Option<&LinePlace> {
+        match self {
+            Standing::Ready(place) | Standing::Parked(place) => Some(place),
+            Standing::Admitted(_) | Standing::Paused => None,
+        }
+    }
 }
 
 pub struct LineEntry {
@@ -72,19 +83,26 @@ pub fn find(store: &Store, instance: i64) -> Option<LineEntry> {
     first(store, Scan::on(c"admission_pkey", &[&instance]))
 }
 
-pub fn head(store: &Store, queue: &str, floor: &LinePlace) -> Option<LineEntry> {
-    first(store, Scan::on(c"admission_ready", &[&store.stamp(), &queue]).at_least(floor))
+fn first_of(store: &Store, index: &'static CStr, line: [&dyn ToDatum; 2], look: Look) -> Option<LineEntry> {
+    match look {
+        Look::At(place) => first(store, Scan::on(index, &[line[0], line[1], place])),
+        Look::From(place) => first(store, Scan::on(index, &line).at_least(place)),
+    }
 }
 
-pub fn first_parked(store: &Store, queue: &str, partition: &str) -> Option<LineEntry> {
-    first(store, Scan::on(c"admission_parked", &[&queue, &partition]))
+pub fn first_ready(store: &Store, queue: &str, look: Look) -> Option<LineEntry> {
+    first_of(store, c"admission_ready", [&store.stamp(), &queue], look)
 }
 
-/// Counts the admitted instances of a queue or of one of its partitions, but no further than `limit`.
-pub fn admitted(store: &Store, queue: &str, partition: Option<&str>, limit: usize) -> usize {
+pub fn first_parked(store: &Store, queue: &str, partition: &str, look: Look) -> Option<LineEntry> {
+    first_of(store, c"admission_parked", [&queue, &partition], look)
+}
+
+/// Counts the admitted instances of a queue, or of one of its partitions.
+pub fn admitted(store: &Store, queue: &str, partition: Option<&str>) -> usize {
     let key: [&dyn ToDatum; 2] = [&queue, &partition];
     let scan = Scan::on(c"admission_admitted", &key[..1 + usize::from(partition.is_some())]);
-    own_rows(store, scan.backward(), limit, |_| ()).len()
+    own_rows(store, scan, usize::MAX, |_| ()).len()
 }
 
 /// The queues that have a line, with one index probe for each.
@@ -100,8 +118,8 @@ pub fn queues(store: &Store) -> Vec<String> {
 pub fn reopen_changed(store: &Store) {
     const CHANGED: &str = "DELETE FROM outlast.queue_change RETURNING queue";
     const REOPEN: &str = "
-        INSERT INTO outlast.queue_notice (instance, stamp, due_at)
-        SELECT DISTINCT ON (partition_key) instance, stamp, now() FROM outlast.admission
+        INSERT INTO outlast.queue_notice (instance, stamp, due_at, queue)
+        SELECT DISTINCT ON (partition_key) instance, stamp, now(), queue FROM outlast.admission
         WHERE queue = $1 AND parked IS NOT NULL AND stamp = $2 ORDER BY partition_key, parked";
     let changed: BTreeSet<String> = store.query(CHANGED, &[], |row| row.get("queue")).into_iter().collect();
     for queue in &changed {

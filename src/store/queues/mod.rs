@@ -4,18 +4,19 @@
 //! only inserts a notice. The dispatcher reads the notices, keeps the line, and admits by setting that time.
 
 mod admitter;
+mod front;
 mod line;
+mod notices;
 mod rate;
 
 use outlast_engine::{Failure, Micros, sqlstate};
-use outlast_roster::Work;
 use serde::{Deserialize, Serialize};
 
 pub use self::admitter::Admitter;
-use super::{QueueIndex, Store};
+pub use self::notices::{notices, notify};
+use super::Store;
+use crate::pg::Interval;
 use crate::pg::table::Scan;
-use crate::pg::{Interval, Timestamp, process};
-use crate::wakeups;
 
 /// Each schedule whose runs must not overlap has a queue of one, under this prefix and its own name.
 pub const SCHEDULE_PREFIX: &str = "schedule:";
@@ -62,19 +63,4 @@ pub fn require(store: &Store, queue: &str) -> Result<(), Failure> {
         Failure::new(sqlstate::UNDEFINED_OBJECT, format!("queue \"{queue}\" does not exist"))
             .with_hint("Create it with df.create_queue.")
     })
-}
-
-/// Has the dispatcher see where a queued instance stands, once this commits and `not_before` has come.
-pub fn notify(store: &Store, instance: i64, not_before: Option<Micros>) {
-    let at = process::now().max(not_before.unwrap_or(Micros::MIN));
-    store.table(c"queue_notice").insert(&[
-        ("instance", &instance),
-        ("stamp", &store.stamp()),
-        ("due_at", &Timestamp(at)),
-    ]);
-    wakeups::work(Work::Queues(at));
-}
-
-pub fn notices(store: &Store) -> QueueIndex<'static> {
-    QueueIndex::of_instances(store, store.table(c"queue_notice"), c"queue_notice_due", "due_at")
 }
