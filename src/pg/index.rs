@@ -82,7 +82,9 @@ unsafe fn wants(index: pg_sys::Relation, datums: &[Datum], nulls: &[bool]) -> Op
                     }
                     NodeTag::T_OpExpr => {
                         let test = clause.cast::<pg_sys::OpExpr>().as_ref();
-                        let test = test.filter(|test| test.opfuncid.to_u32() == pg_sys::F_TEXTNE)?;
+                        let test = test.filter(|test| {
+                            matches!(test.opfuncid.to_u32(), pg_sys::F_TEXTEQ | pg_sys::F_TEXTNE)
+                        })?;
                         let mut sides = members::<pg_sys::Expr>(test.args);
                         let text = column(sides.next()?)?;
                         let other = sides.next().filter(|side| (**side).type_ == NodeTag::T_Const)?;
