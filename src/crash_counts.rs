@@ -29,6 +29,10 @@ pub enum Subject {
     Cancel(i64),
     /// Substituting values into a step's statement.
     Statement(i64, TaskId),
+    /// Starting a schedule's workflow: a hash of the schedule's name, workflow and input.
+    Tick(u64),
+    /// Reading a request from its queue, as for `Request`.
+    Load(u8, i64, Time),
     /// Sending a request and recording its outcome: its queue, id and due time.
     Request(u8, i64, Time),
 }
@@ -60,6 +64,8 @@ fn name(epoch: Oid, subject: Subject) -> String {
         Subject::Instance(number) => format!("instance.{number}"),
         Subject::Cancel(number) => format!("cancel.{number}"),
         Subject::Statement(number, task) => format!("statement.{number}.{}", task.0),
+        Subject::Tick(hash) => format!("tick.{hash}"),
+        Subject::Load(queue, id, due) => format!("load.{queue}.{id}.{due}"),
         Subject::Request(queue, id, due) => format!("request.{queue}.{id}.{due}"),
     };
     format!("{PREFIX}{}.{epoch}.{subject}", catalog::current_database())
@@ -131,6 +137,14 @@ impl Subject {
             Subject::Statement(..) => (
                 format!("the step was being prepared at {deaths} crashes, and is not tried again"),
                 "See the server log. Once the cause is mended, df.retry_failed goes on from this step.",
+            ),
+            Subject::Tick(_) => (
+                format!("the workflow was being started at {deaths} crashes, and is not started again"),
+                "See the server log. Schedule another version of it, or other input.",
+            ),
+            Subject::Load(..) => (
+                format!("the request was being read at {deaths} crashes, and is not sent"),
+                "See the server log.",
             ),
             Subject::Request(..) => (
                 format!("the request was in flight at {deaths} crashes, and is not sent again"),

@@ -34,10 +34,10 @@ fn delegate(call: &Call) -> Result<Reply, Failure> {
         .with_borrow_mut(|statements| *statements.entry(text).or_insert_with_key(|text| text.clone().leak()));
 
     if !call.returns_set() {
-        return Ok(store
-            .query(sql, &arguments, |row| call.reply_copy(row.cells()[0]))
+        return store
+            .query(sql, &arguments, |row| call.reply(row.cells()[0]))
             .pop()
-            .unwrap_or(Reply::NULL));
+            .unwrap_or(Ok(Reply::NULL));
     }
     call.rows(|rows| {
         store.query(sql, &arguments, |row| {

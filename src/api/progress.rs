@@ -18,7 +18,7 @@ const LONG_STEP: Time = 2 * SECOND;
 const RECHECK: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
+enum DueKind {
     Step,
     Timer,
     Inbox,
@@ -29,7 +29,7 @@ enum Kind {
 }
 
 /// The work that is first in its line. Its position's time is when it became due.
-type Head = (Kind, QueuePosition);
+type Head = (DueKind, QueuePosition);
 
 fn outlast_progress_health(call: &Call) -> Result<Reply, Failure> {
     let (store, database) = (Store::open()?, catalog::current_database());
@@ -95,13 +95,13 @@ fn stalled(store: &Store) -> Vec<Head> {
 fn overdue(store: &Store, cutoff: Time) -> Vec<Head> {
     const FIRST: QueuePosition = QueuePosition::FIRST;
     let heads = |kind| match kind {
-        Kind::Step => steps(store),
-        Kind::Timer => cursor::timers(store, FIRST, 1),
-        Kind::Inbox => inbox::arrivals(store, FIRST, 1),
-        Kind::Admission => queues::notices(store).read(FIRST, 1),
-        Kind::Tick => schedules::first_due(store, Time::MIN).map(QueuePosition::at).into_iter().collect(),
-        Kind::Request => delivery::overdue_requests(store, cutoff),
-        Kind::Expiry => {
+        DueKind::Step => steps(store),
+        DueKind::Timer => cursor::timers(store, FIRST, 1),
+        DueKind::Inbox => inbox::arrivals(store, FIRST, 1),
+        DueKind::Admission => queues::notices(store).read(FIRST, 1),
+        DueKind::Tick => schedules::first_due(store, Time::MIN).map(QueuePosition::at).into_iter().collect(),
+        DueKind::Request => delivery::overdue_requests(store, cutoff),
+        DueKind::Expiry => {
             [retention::next_expiry(store), keys::next_expiry(store), delivery::next_expiry(store)]
                 .into_iter()
                 .flatten()
@@ -109,9 +109,15 @@ fn overdue(store: &Store, cutoff: Time) -> Vec<Head> {
         }
     };
     let mut found = Vec::new();
-    for kind in
-        [Kind::Step, Kind::Timer, Kind::Inbox, Kind::Admission, Kind::Tick, Kind::Request, Kind::Expiry]
-    {
+    for kind in [
+        DueKind::Step,
+        DueKind::Timer,
+        DueKind::Inbox,
+        DueKind::Admission,
+        DueKind::Tick,
+        DueKind::Request,
+        DueKind::Expiry,
+    ] {
         // Somebody's lock on one table must not hide what is known of the others.
         match xact::nested(|| Ok(guc::with(&[(c"lock_timeout", c"100ms")], || heads(kind)))) {
             Ok(heads) => {
@@ -157,7 +163,13 @@ fn long_steps(store: &Store, now: Time) -> Vec<String> {
     });
     let describe = |slot: Slot| {
         let (step, pid) = (slot.claims[0]?.step, slot.process?.pid as i32);
-        let activity = store.value::<String>(WAIT, &[&pid, &((now - slot.step_began_at) / SECOND)])?;
+        let seconds = (now - slot.step_began_at) / SECOND;
+        // As in pg_stat_activity. This runs as the extension's owner, so it is the session's role that counts.
+        let sees = |role| catalog::acts_for(catalog::outer_user(), role);
+        if !sees(slot.job.role()) && !catalog::role_named("pg_read_all_stats").is_some_and(sees) {
+            return Some(format!("a step of another role, for {seconds} s"));
+        }
+        let activity = store.value::<String>(WAIT, &[&pid, &seconds])?;
         Some(format!("instance {} ({activity})", instance::id(step.instance)))
     };
     holders.into_iter().filter_map(describe).collect()
@@ -166,13 +178,13 @@ fn long_steps(store: &Store, now: Time) -> Vec<String> {
 fn describe((kind, head): Head, now: Time) -> String {
     let id = instance::id(head.id);
     let what = match kind {
-        Kind::Step => format!("a step of instance {id}"),
-        Kind::Timer => format!("a timer of instance {id}"),
-        Kind::Inbox => format!("the inbox of instance {id}"),
-        Kind::Admission => format!("an admission after instance {id} came to or left its queue"),
-        Kind::Tick => "a schedule's tick".to_owned(),
-        Kind::Request => format!("request {}", head.id),
-        Kind::Expiry => "the expiry of old rows".to_owned(),
+        DueKind::Step => format!("a step of instance {id}"),
+        DueKind::Timer => format!("a timer of instance {id}"),
+        DueKind::Inbox => format!("the inbox of instance {id}"),
+        DueKind::Admission => format!("an admission after instance {id} came to or left its queue"),
+        DueKind::Tick => "a schedule's tick".to_owned(),
+        DueKind::Request => format!("request {}", head.id),
+        DueKind::Expiry => "the expiry of old rows".to_owned(),
     };
     format!("{what}, due for {} s", now.saturating_sub(head.at) / SECOND)
 }

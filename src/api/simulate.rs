@@ -14,9 +14,9 @@ use crate::{export, settings};
 
 export!(df_test);
 
-struct Caller<'a>(&'a Store);
+struct CallersSession<'a>(&'a Store);
 
-impl Host for Caller<'_> {
+impl Host for CallersSession<'_> {
     fn sql(&mut self, statement: &str) -> Result<Value, Failure> {
         let run = || statement::run_inline(statement, settings::max_result_bytes());
         match xact::nested(|| guc::discarding_changes(run)) {
@@ -62,7 +62,7 @@ fn names_workflow(store: &Store, text: &str) -> Result<bool, Failure> {
 
 fn df_test(call: &Call) -> Result<Reply, Failure> {
     let (store, text) = (Store::open()?, builders::step(call, 0, "graph"));
-    let mut host = Caller(&store);
+    let mut host = CallersSession(&store);
     let graph = if names_workflow(&store, &text)? { host.definition(&text)? } else { Graph::parse(&text)? };
     let input = payload::optional(call, 1, "input")?;
     let start = process::now();

@@ -18,7 +18,8 @@ use super::message::{Message, Outgoing};
 use super::order::{self, Lines, Turn};
 use super::queue::{self, Access, RequestQueue};
 use super::{News, PAUSE, settings};
-use crate::crash_counts::Charge;
+use crate::crash_counts::{self, Charge, Subject};
+use crate::fault;
 use crate::pg::process;
 use crate::pg::spi::Row;
 use crate::store::Store;
@@ -188,7 +189,7 @@ impl Backlog {
         let ahead = if self.busy_lines.is_empty() { 1 } else { READ_AHEAD };
         let (limit, enough) = (wanted + ahead, claims.len() + wanted);
         let (mut next, mut stop) = (from, None);
-        let rows = queue.read_lane(store, host, from, limit, |row| {
+        let rows = queue.read_host(store, host, from, limit, |row| {
             let at = queue::position(row);
             if stop.is_none()
                 && (at.due > now
@@ -246,7 +247,14 @@ impl Backlog {
         // Listed before anything can raise, or its slot would never be given back.
         claims.push(ClaimedRequest { flight, outgoing: Err(Failure::new(sqlstate::INTERNAL_ERROR, "")) });
         let last = claims.len() - 1;
-        claims[last].outgoing = message.and_then(|message| message.load(store, row, directory));
+        let AttemptId { queue, at } = attempt_id;
+        claims[last].outgoing =
+            crash_counts::charge(store.epoch().0, Subject::Load(queue as u8, at.id, at.due)).and_then(
+                |_charge| {
+                    fault::point("http.load");
+                    message?.load(store, row, directory)
+                },
+            );
         // Or a role with no right to an endpoint could use up its rate.
         if claims[last].outgoing.is_err() {
             self.hosts.uncount(reading.host);

@@ -117,7 +117,7 @@ impl RequestQueue {
     }
 
     /// Shows `visit` a host's next rows. Their large values are read only if it asks for them.
-    pub fn read_lane(
+    pub fn read_host(
         self,
         store: &Store,
         lane: &str,

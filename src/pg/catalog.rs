@@ -69,6 +69,12 @@ pub fn current_user() -> Oid {
     unsafe { pg_sys::GetUserId() }.to_u32()
 }
 
+/// The role outside any SECURITY DEFINER function.
+pub fn outer_user() -> Oid {
+    // SAFETY: reads a process-local value.
+    unsafe { pg_sys::GetOuterUserId().to_u32() }
+}
+
 pub fn current_role() -> Result<Role, Failure> {
     role(current_user())
         .ok_or_else(|| Failure::new(sqlstate::UNDEFINED_OBJECT, "the current role has been dropped"))

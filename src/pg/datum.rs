@@ -114,6 +114,11 @@ mod private {
 pub trait ToDatum: private::Sealed {
     fn sql_type(&self) -> Oid;
     fn datum(&self) -> Option<Datum>;
+
+    /// Whether `datum` gives a value that lies elsewhere, and doesn't build one in the current memory context.
+    fn is_borrowed(&self) -> bool {
+        false
+    }
 }
 
 /// A Rust type with one SQL type, and so with a typed NULL.
@@ -320,6 +325,10 @@ impl<T: Typed + ?Sized> ToDatum for &T {
 impl private::Sealed for Cell<'_> {}
 
 impl ToDatum for Cell<'_> {
+    fn is_borrowed(&self) -> bool {
+        true
+    }
+
     fn sql_type(&self) -> Oid {
         self.type_oid
     }

@@ -97,26 +97,27 @@ impl Call {
         self.cell(index).get()
     }
 
+    /// The value is built in, or copied to, the caller's memory, which outlasts any that is current in a callback.
     pub fn reply(&self, value: impl ToDatum) -> Result<Reply, Failure> {
-        datum::check_type(value.sql_type(), self.result_type);
-        Ok(Reply(value.datum()))
-    }
-
-    /// Like `reply`, for a value that PostgreSQL is about to free.
-    pub fn reply_copy(&self, cell: Cell) -> Reply {
         unsafe extern "C-unwind" {
             fn datumTransfer(value: Datum, by_value: bool, length: c_int) -> Datum;
         }
-        datum::check_type(cell.sql_type(), self.result_type);
-        // SAFETY: the value is of the result type, and is copied with that type's layout.
-        Reply(cell.datum().map(|value| unsafe {
-            let (mut length, mut by_value) = (0, false);
-            pg_sys::get_typlenbyval(self.result_type, &mut length, &mut by_value);
+        datum::check_type(value.sql_type(), self.result_type);
+        // SAFETY: the value is of the result type, and is copied with that type's layout. After an error, the abort
+        // sets the current context.
+        unsafe {
             let inner = std::ptr::replace(&raw mut pg_sys::CurrentMemoryContext, self.memory);
-            let copy = pg_sys::ffi::pg_guard_ffi_boundary(|| datumTransfer(value, by_value, length.into()));
+            let datum = value.datum().map(|datum| {
+                if !value.is_borrowed() {
+                    return datum;
+                }
+                let (mut length, mut by_value) = (0, false);
+                pg_sys::get_typlenbyval(self.result_type, &mut length, &mut by_value);
+                pg_sys::ffi::pg_guard_ffi_boundary(|| datumTransfer(datum, by_value, length.into()))
+            });
             pg_sys::CurrentMemoryContext = inner;
-            copy
-        }))
+            Ok(Reply(datum))
+        }
     }
 
     /// The function's schema and name.

@@ -174,6 +174,14 @@ impl Table {
         // SAFETY: the index scan protocol, with keys checked against the index's columns.
         unsafe {
             let index = pg_sys::index_open(self.oid(scan.index), pg_sys::AccessShareLock as c_int);
+            if (*(*index).rd_index).indrelid != (*relation).rd_id
+                || (*(*index).rd_rel).relam != pg_sys::BTREE_AM_OID
+            {
+                raise(Failure::new(
+                    sqlstate::INTERNAL_ERROR,
+                    format!("{:?} is not a B-tree of {:?}", scan.index, self.name),
+                ));
+            }
             let mut keys = scan_keys(index, scan);
             let count = keys.len() as c_int;
             #[cfg(not(feature = "pg18"))]

@@ -76,8 +76,10 @@ fn transaction<T, E: From<Failure>>(
     body: impl FnOnce() -> Result<T, E>,
     commit_error: fn(Failure) -> E,
 ) -> Result<T, E> {
+    // SAFETY: reads a process-local value.
+    assert!(!unsafe { pg_sys::IsTransactionOrTransactionBlock() }, "a transaction is already open");
     commit_as(durability);
-    // SAFETY: a worker's top level is outside any transaction, and stays so: every path ends the
+    // SAFETY: no transaction is open, and none is left so: every path ends the
     // transaction. The commit level is put back before anything could read it as a setting.
     unsafe {
         let outer = pg_sys::CurrentMemoryContext;

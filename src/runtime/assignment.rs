@@ -55,6 +55,9 @@ impl Claimant {
         process::wake(woken);
         let Some(position) = taken else { return Ok(None) };
         fault::point("executor.claim");
+        if let Some(assignment) = side_by_side::join(store, self, position)? {
+            return Ok(Some(assignment));
+        }
         let mut locked = match LockedInstance::lock(store, position.id, wait)? {
             LockOutcome::Running(locked) => *locked,
             LockOutcome::Absent => return Ok(None),

@@ -9,12 +9,12 @@
 //! That must happen soon even if every executor goes on to a long step. So outcomes are stored only while the cursor has
 //! a timer that is about to bring the dispatcher.
 
-use std::cell::Cell;
+use std::cell::RefCell;
 use std::rc::Rc;
 
 use outlast_engine::{Event, Failure, Machine, Micros, State, TaskId};
 use outlast_graph::Graph;
-use outlast_roster::{MILLISECOND, StepId};
+use outlast_roster::{MILLISECOND, QueuePosition, StepId};
 
 use super::assignment::{Assignment, Claimant};
 use crate::pg::lock::{self, LockWait, Mode};
@@ -23,7 +23,7 @@ use crate::pg::{process, shmem};
 use crate::store::blobs::Blobs;
 use crate::store::instance::{self, Instance};
 use crate::store::{Store, cursor, inbox, launch, outcomes};
-use crate::{fault, fences};
+use crate::{crash_counts, fault, fences, wakeups};
 
 /// With fewer steps than this, the extra transaction that applies their outcomes costs more than it saves.
 pub const MIN_STEPS: usize = 5;
@@ -38,10 +38,12 @@ struct Known {
     instance: Rc<Instance>,
     state: State,
     tasks: Vec<TaskId>,
+    /// The tasks up to this one have been claimed, by this process or another.
+    passed: u64,
 }
 
 thread_local! {
-    static KNOWN: Cell<Option<Known>> = const { Cell::new(None) };
+    static KNOWN: RefCell<Option<Known>> = const { RefCell::new(None) };
 }
 
 /// The steps that may commit side by side in this state, in order.
@@ -75,22 +77,59 @@ pub fn checkpoint(
     if encoded.len() > MAX_OUTCOME_BYTES {
         return Ok(Checkpoint::Declined);
     }
+    let Some(mut known) = share(store, number)? else { return Ok(Checkpoint::Declined) };
+    if known.tasks.binary_search(&step.task).is_err() {
+        release(store, number);
+        return Ok(Checkpoint::Declined);
+    }
+    // The compare-and-set: the task is live, and the table's key refuses a second outcome.
+    outcomes::add(store, number, step.task, &encoded);
+    fault::point("executor.side_by_side");
+    known.passed = known.passed.max(step.task.0);
+    let next = if yielding { None } else { claim_next(store, claimant, &mut known) };
+    KNOWN.set(Some(known));
+    Ok(Checkpoint::Stored(next.map(|(next, _)| next)))
+}
+
+/// Joins the executors that are at an instance, if it has a step left for one more. Taking the instance's lock for
+/// itself would stop them, and its rewriting the state would have each of them read that again.
+pub fn join(
+    store: &Store,
+    claimant: Claimant,
+    position: QueuePosition,
+) -> Result<Option<Assignment>, Failure> {
+    // Most instances have no such steps, and must not pay for the look.
+    let is_known = KNOWN.with_borrow(|known| known.as_ref().is_some_and(|known| known.of.0 == position.id));
+    if !is_known {
+        return Ok(None);
+    }
+    let Some(mut known) = share(store, position.id)? else { return Ok(None) };
+    let next = claim_next(store, claimant, &mut known);
+    KNOWN.set(Some(known));
+    match next {
+        Some((_, true)) => wakeups::offer(claimant.queue, position),
+        Some((_, false)) => {}
+        None => release(store, position.id),
+    }
+    Ok(next.map(|(next, _)| next))
+}
+
+/// Takes the instance's lock in shared mode, unless its steps can't commit side by side just now.
+fn share(store: &Store, number: i64) -> Result<Option<Known>, Failure> {
     lock::number(store.anchor(), number, Mode::Share, LockWait::Yes);
     fences::before_checkpoint(store.epoch().0);
     // Any message may be a cancel, this transaction's own included.
     let known = if inbox::is_empty(store, number) { read(store, number)? } else { None };
-    let Some(known) = known.filter(|known| known.tasks.binary_search(&step.task).is_ok()) else {
-        fences::release_checkpoint(store.epoch().0);
-        lock::release(store.anchor(), number, Mode::Share);
-        return Ok(Checkpoint::Declined);
-    };
-    // The compare-and-set: the task is live, and the table's key refuses a second outcome.
-    outcomes::add(store, number, step.task, &encoded);
-    fault::point("executor.side_by_side");
-    let next =
-        if yielding || known.state.is_paused() { None } else { claim_next(store, claimant, step, &known) };
-    KNOWN.set(Some(known));
-    Ok(Checkpoint::Stored(next))
+    if known.is_none() {
+        release(store, number);
+    }
+    Ok(known)
+}
+
+/// Two that kept the shared lock while they waited for the exclusive one would deadlock.
+fn release(store: &Store, number: i64) {
+    fences::release_checkpoint(store.epoch().0);
+    lock::release(store.anchor(), number, Mode::Share);
 }
 
 /// `None` unless the dispatcher is due soon.
@@ -108,41 +147,45 @@ fn read(store: &Store, number: i64) -> Result<Option<Known>, Failure> {
         return Ok(None);
     };
     let (instance, state) = (instance::load_cached(store, number)?, State::decode(&bytes)?);
-    Ok(Some(Known { of: (number, version), tasks: tasks(&instance.graph, &state), instance, state }))
+    Ok(Some(Known {
+        of: (number, version),
+        tasks: tasks(&instance.graph, &state),
+        instance,
+        state,
+        passed: 0,
+    }))
 }
 
-/// Whatever goes wrong here is left for the next ordinary claim to find and report.
-fn claim_next(store: &Store, claimant: Claimant, last: &Assignment, known: &Known) -> Option<Assignment> {
-    let (database, now) = (claimant.queue.home, process::now());
-    let step_id =
-        |task: &TaskId| StepId { database, epoch: last.epoch, instance: last.instance, task: task.0 };
+/// Also says whether another step is free. Whatever goes wrong here is left for an ordinary claim to find and report.
+fn claim_next(store: &Store, claimant: Claimant, known: &mut Known) -> Option<(Assignment, bool)> {
+    let (database, epoch, instance, now) = (claimant.queue.home, store.epoch().0, known.of.0, process::now());
+    if known.state.is_paused() || crash_counts::is_suspect(known.instance.created_at) {
+        return None;
+    }
     launch::admit(claimant.queue.role, claimant.queue.target).ok()?;
-    let mut after = last.task.0;
-    let step = loop {
-        let step = shmem::roster(|roster| {
+    let step_id = |task: &TaskId| StepId { database, epoch, instance, task: task.0 };
+    let (step, more) = loop {
+        let (step, more) = shmem::roster(|roster| {
             if roster.must_leave(claimant.ticket, now) {
-                return None;
+                return (None, false);
             }
             // Tasks are taken in order, so those before the latest claim are running or done.
-            let after = roster.latest_claim(database, last.instance).max(after);
+            let after = roster.latest_claim(database, instance).max(known.passed);
             let later = &known.tasks[known.tasks.partition_point(|task| task.0 <= after)..];
-            roster.claim(claimant.ticket, later.iter().map(step_id)).0
-        })?;
+            roster.claim(claimant.ticket, later.iter().map(step_id))
+        });
+        known.passed = step?.task;
         // Looked for after the claim: an executor gives its claim up only once its outcome has committed.
-        if !outcomes::exists(store, last.instance, TaskId(step.task)) {
-            break step;
+        if !outcomes::exists(store, instance, TaskId(known.passed)) {
+            break (step?, more);
         }
-        after = step.task;
     };
     let (task, Instance { graph, context, .. }) = (TaskId(step.task), &*known.instance);
-    let machine = Machine { graph, context, storage: &Blobs { store, instance: last.instance } };
-    let sql = machine.statement(&known.state, task, claimant.standard_conforming_strings).ok()?;
-    Some(Assignment {
-        epoch: step.epoch,
-        instance: step.instance,
-        task,
-        token: step.token(),
-        sql,
-        is_one_of_many: true,
-    })
+    let machine = Machine { graph, context, storage: &Blobs { store, instance } };
+    let Ok(sql) = machine.statement(&known.state, task, claimant.standard_conforming_strings) else {
+        // Given up, so that the ordinary claim that follows finds it free.
+        shmem::roster(|roster| roster.claim(claimant.ticket, std::iter::empty()));
+        return None;
+    };
+    Some((Assignment { epoch, instance, task, token: step.token(), sql, is_one_of_many: true }, more))
 }

@@ -1,5 +1,7 @@
 //! Schedules. A tick's instance and the move to the next tick are one transaction.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
+
 use outlast_engine::schedule::{self, CLOCK_CORRECTION, CatchUp, Timing};
 use outlast_engine::{Failure, Json, Micros, sqlstate};
 use outlast_roster::{MILLISECOND, NEVER, Time, Work};
@@ -7,9 +9,10 @@ use outlast_roster::{MILLISECOND, NEVER, Time, Work};
 use super::launch::{self, Launch, Source};
 use super::queues::{Placement, SCHEDULE_PREFIX};
 use super::{Owner, Store, cursor, definitions};
+use crate::crash_counts::{self, Subject};
 use crate::pg::error::{self, Level};
 use crate::pg::{Interval, Timestamp, WorkError, catalog, process, spi, time_zone, xact};
-use crate::wakeups;
+use crate::{fault, wakeups};
 
 /// Each start is a subtransaction, and more than 64 of those slow every snapshot in the cluster.
 const BATCH: usize = 48;
@@ -30,11 +33,11 @@ pub struct Schedule {
     pub catch_up: String,
     pub is_paused: bool,
     pub next_run_at: Option<Micros>,
-    pub history: History,
+    pub last_run: LastRun,
 }
 
 #[derive(Default)]
-pub struct History {
+pub struct LastRun {
     last_run_at: Option<Micros>,
     last_instance: Option<i64>,
     last_error: Option<String>,
@@ -56,7 +59,7 @@ fn read(row: &spi::Row) -> Schedule {
         catch_up: row.get("catch_up"),
         is_paused: row.get("paused"),
         next_run_at: time("next_run_at"),
-        history: History {
+        last_run: LastRun {
             last_run_at: time("last_run_at"),
             last_instance: row.get("last_instance"),
             last_error: row.get("last_error"),
@@ -123,7 +126,7 @@ impl Schedule {
             SET next_run_at = $2, planned_at = clock_timestamp(), last_run_at = $3, last_instance = $4,
                 last_error = $5, skipped = $6
             WHERE name = $1";
-        let History { last_run_at, last_instance, last_error, skipped } = &self.history;
+        let LastRun { last_run_at, last_instance, last_error, skipped } = &self.last_run;
         let (next, last) = (self.next_run_at.map(Timestamp), last_run_at.map(Timestamp));
         store.execute(UPDATE, &[&self.name, &next, &last, last_instance, last_error, skipped]);
     }
@@ -136,6 +139,10 @@ impl Schedule {
             return Err(Failure::new(sqlstate::INSUFFICIENT_PRIVILEGE, "permission denied for schema df"));
         }
         let definition = definitions::resolve_again(store, self.owner.oid, &self.workflow, self.definition)?;
+        let mut hasher = DefaultHasher::new();
+        (&self.name, definition, self.input.text()).hash(&mut hasher);
+        let _charge = crash_counts::charge(store.epoch().0, Subject::Tick(hasher.finish()))?;
+        fault::point("schedule.start");
         // By owner, since another role may have left runs behind under this name.
         let (queue, partition) = (format!("{SCHEDULE_PREFIX}{}", self.name), Some(self.owner.name.clone()));
         let launch = Launch {
@@ -148,9 +155,9 @@ impl Schedule {
             ..Launch::new(store, self.owner.clone(), Source::Definition(definition))
         };
         launch.write(store)?;
-        let skipped = self.history.skipped;
+        let skipped = self.last_run.skipped;
         let (last_run_at, last_instance) = (Some(process::now()), Some(launch.number));
-        self.history = History { last_run_at, last_instance, last_error: None, skipped };
+        self.last_run = LastRun { last_run_at, last_instance, last_error: None, skipped };
         Ok(launch.id())
     }
 
@@ -158,8 +165,8 @@ impl Schedule {
     fn must_skip(&self, store: &Store, tick: Micros) -> bool {
         let is_running = |instance| cursor::find(store, instance, false).is_some();
         self.overlap == "skip"
-            && self.history.last_run_at.is_some_and(|at| at <= tick)
-            && self.history.last_instance.is_some_and(is_running)
+            && self.last_run.last_run_at.is_some_and(|at| at <= tick)
+            && self.last_run.last_instance.is_some_and(is_running)
     }
 
     /// Returns how many ticks it dealt with.
@@ -176,30 +183,33 @@ impl Schedule {
             return Ok(0);
         };
         let due = timing.due(owed, now, CatchUp::parse(&self.catch_up)?, limit);
-        self.next_run_at = due.next;
         for tick in &due.ticks {
+            // So that it stays owed, and the earlier ones don't, if it meets an error of the engine's.
+            self.next_run_at = Some(*tick);
             if self.must_skip(store, *tick) {
-                self.history.skipped += 1;
+                self.last_run.skipped += 1;
             } else if let Err(failure) =
                 xact::nested_work(|| self.start(store, *tick).map_err(WorkError::User))?
             {
                 self.note_failure(failure, now);
             }
         }
+        self.next_run_at = due.next;
         Ok(due.ticks.len())
     }
 
     fn note_failure(&mut self, failure: Failure, now: Micros) {
-        if self.history.last_error.as_ref() != Some(&failure.message) {
+        if self.last_run.last_error.as_ref() != Some(&failure.message) {
             let message = format!("schedule \"{}\" could not start: {}", self.name, failure.message);
             error::report(Level::Warning, &Failure::new(&failure.sqlstate, message));
         }
-        (self.history.last_run_at, self.history.last_error) = (Some(now), Some(failure.message));
+        (self.last_run.last_run_at, self.last_run.last_error) = (Some(now), Some(failure.message));
     }
 }
 
-/// Starts one batch of ticks. Returns when the next is due.
-pub fn run(store: &Store, now: Time) -> Result<Time, Failure> {
+/// Starts one batch of ticks. Returns when the next is due. A schedule that meets an error of the engine's keeps its
+/// tick owed, and is added to `held`.
+pub fn run(store: &Store, now: Time, held: &mut Vec<Failure>) -> Time {
     // The one that was served longest ago goes first, so that a long catch-up doesn't keep the others waiting.
     const DUE: &str = "
         SELECT name FROM outlast.schedule
@@ -218,7 +228,10 @@ pub fn run(store: &Store, now: Time) -> Result<Time, Failure> {
     // Read one by one, since each may have a large input.
     for mut schedule in names.filter_map(|name| store.query(READ, &[&name], read).pop()) {
         let ticks = match schedule.timing() {
-            Ok(timing) => schedule.advance(store, &timing, now, budget)?,
+            Ok(timing) => schedule.advance(store, &timing, now, budget).unwrap_or_else(|failure| {
+                held.push(failure);
+                0
+            }),
             Err(failure) => {
                 schedule.next_run_at = None;
                 schedule.note_failure(failure, now);
@@ -228,12 +241,12 @@ pub fn run(store: &Store, now: Time) -> Result<Time, Failure> {
         schedule.save_progress(store);
         budget = budget.saturating_sub(ticks.max(1));
         if budget == 0 {
-            return Ok(now);
+            return if held.is_empty() { now } else { now + LOCKED_PAUSE };
         }
     }
     let after = |time| first_due(store, time).unwrap_or(NEVER);
     let earliest = after(Time::MIN);
-    Ok(if earliest > now { earliest } else { after(now).min(now + LOCKED_PAUSE) })
+    if earliest > now { earliest } else { after(now).min(now + LOCKED_PAUSE) }
 }
 
 pub fn first_due(store: &Store, after: Time) -> Option<Time> {

@@ -56,12 +56,13 @@ impl Chores {
     }
 
     pub fn tick(worker: &Worker, due: &mut DueWork, now: Time) -> Result<(), Failure> {
+        let mut held = Vec::new();
         due.schedules.set(worker.transact(Durability::Local, |store| {
-            let next = schedules::run(store, now)?;
+            let next = schedules::run(store, now, &mut held);
             fault::point("dispatcher.tick");
             Ok(next)
         })?);
-        Ok(())
+        held.into_iter().try_for_each(|failure| worker.tolerate("run a schedule", failure))
     }
 
     pub fn admit(&mut self, worker: &Worker, due: &mut DueWork, now: Time) -> Result<(), Failure> {

@@ -147,7 +147,8 @@ impl Roster {
     pub fn replace(&mut self, which: impl Fn(Job) -> bool) -> Vec<Process> {
         let mut woken = Vec::new();
         for slot in self.slots.iter_mut().filter(|slot| slot.leave == Leave::No && which(slot.job)) {
-            slot.leave = Leave::Soon;
+            // Its role's limit may be what changed, and a fresh executor finds out.
+            (slot.leave, slot.queue_limit) = (Leave::Soon, 0);
             woken.extend(slot.process);
         }
         woken

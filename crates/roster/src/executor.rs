@@ -137,7 +137,10 @@ impl Roster {
     /// it away, if it is one too many.
     pub fn limit_queue(&mut self, ticket: SlotTicket, limit: u32) -> bool {
         let Some(key) = self.queue_of(ticket) else { return false };
-        let elders = self.serving(key).filter(|slot| slot.ticket.generation < ticket.generation).count();
+        let elders = self
+            .active()
+            .filter(|slot| slot.job == Job::Executor(key) && slot.ticket.generation < ticket.generation)
+            .count();
         let fits = limit == 0 || elders < limit as usize;
         // The others learn it too, since it may have been lowered, and the launcher goes by theirs.
         for slot in self.slots.iter_mut().filter(|slot| slot.job == Job::Executor(key)) {

@@ -18,7 +18,7 @@ crate::export!(net_http_get, net_http_post, net_http_delete, net_http_request, n
 
 const JSON: &str = "application/json";
 
-struct Draft {
+struct NewRequest {
     method: String,
     url: Option<String>,
     params: Option<Jsonb>,
@@ -30,7 +30,7 @@ struct Draft {
     timeout: Option<i32>,
 }
 
-impl Draft {
+impl NewRequest {
     /// From the places of `url`, `params`, `headers` and `timeout_milliseconds` among the arguments.
     fn new(call: &Call, method: &str, [url, params, headers, timeout]: [usize; 4]) -> Self {
         Self {
@@ -51,17 +51,17 @@ fn json_body(call: &Call, index: usize) -> Option<Vec<u8>> {
 }
 
 fn net_http_get(call: &Call) -> Result<Reply, Failure> {
-    submit(call, Draft::new(call, "GET", [0, 1, 2, 3]), no_extras)
+    submit(call, NewRequest::new(call, "GET", [0, 1, 2, 3]), no_extras)
 }
 
 fn net_http_post(call: &Call) -> Result<Reply, Failure> {
     submit(
         call,
-        Draft {
+        NewRequest {
             body: json_body(call, 1),
             content_type: Some(JSON),
             only_json: true,
-            ..Draft::new(call, "POST", [0, 2, 3, 4])
+            ..NewRequest::new(call, "POST", [0, 2, 3, 4])
         },
         no_extras,
     )
@@ -71,7 +71,11 @@ fn net_http_delete(call: &Call) -> Result<Reply, Failure> {
     let body = json_body(call, 4);
     submit(
         call,
-        Draft { content_type: body.as_ref().map(|_| JSON), body, ..Draft::new(call, "DELETE", [0, 1, 2, 3]) },
+        NewRequest {
+            content_type: body.as_ref().map(|_| JSON),
+            body,
+            ..NewRequest::new(call, "DELETE", [0, 1, 2, 3])
+        },
         no_extras,
     )
 }
@@ -90,9 +94,11 @@ fn net_http_request(call: &Call) -> Result<Reply, Failure> {
     }
     let method: String = call.required(0, "method");
     check_method(&method).map_err(invalid)?;
-    submit(call, Draft { body, content_type, ..Draft::new(call, &method, [1, 2, 3, 8]) }, |store, owner| {
-        Extras::of_request(call, 9, store, owner)
-    })
+    submit(
+        call,
+        NewRequest { body, content_type, ..NewRequest::new(call, &method, [1, 2, 3, 8]) },
+        |store, owner| Extras::of_request(call, 9, store, owner),
+    )
 }
 
 fn net_webhook_request(call: &Call) -> Result<Reply, Failure> {
@@ -103,7 +109,7 @@ fn net_webhook_request(call: &Call) -> Result<Reply, Failure> {
             "permission denied for function http_request",
         ));
     }
-    let draft = Draft {
+    let new = NewRequest {
         method: "POST".to_owned(),
         url: call.optional(0),
         params: None,
@@ -113,7 +119,7 @@ fn net_webhook_request(call: &Call) -> Result<Reply, Failure> {
         only_json: false,
         timeout: call.optional(3),
     };
-    submit(call, draft, |store, owner| Extras::of_webhook(call, 4, store, owner))
+    submit(call, new, |store, owner| Extras::of_webhook(call, 4, store, owner))
 }
 
 fn no_extras(_: &Store, _: &Owner) -> Result<Extras, Failure> {
@@ -138,48 +144,46 @@ fn form(fields: &Jsonb) -> Result<Vec<u8>, Failure> {
 }
 
 /// The headers as they are stored: as given, with a `Content-Type` if one is called for.
-fn headers(draft: &Draft) -> Result<Option<Jsonb>, Failure> {
+fn headers(new: &NewRequest) -> Result<Option<Jsonb>, Failure> {
     // JSON may spell a byte in six. The queue's own constraint is looser still.
-    if draft.headers.as_ref().is_some_and(|json| json.0.len() > 6 * MAX_HEADER_BYTES) {
+    if new.headers.as_ref().is_some_and(|json| json.0.len() > 6 * MAX_HEADER_BYTES) {
         return Err(invalid(Invalid::TooLarge { what: "the request's header", limit: MAX_HEADER_BYTES }));
     }
-    let mut pairs = message::pairs("headers", draft.headers.as_ref())?;
+    let mut pairs = message::pairs("headers", new.headers.as_ref())?;
     let given = find_header(&pairs, "Content-Type");
-    if draft.only_json && given.is_some_and(|given| !text::is_json(given)) {
+    if new.only_json && given.is_some_and(|given| !text::is_json(given)) {
         return Err(bad_argument(format!("Content-Type header must be \"{JSON}\""))
             .with_hint("net.http_request sends other kinds of body."));
     }
-    let added = draft.content_type.filter(|_| given.is_none());
+    let added = new.content_type.filter(|_| given.is_none());
     pairs.extend(added.map(|kind| ("Content-Type".to_owned(), kind.to_owned())));
     check_headers(&pairs).map_err(invalid)?;
-    Ok(added
-        .map(|_| Jsonb(serde_json::Value::from_iter(pairs).to_string()))
-        .or_else(|| draft.headers.clone()))
+    Ok(added.map(|_| Jsonb(serde_json::Value::from_iter(pairs).to_string())).or_else(|| new.headers.clone()))
 }
 
 fn submit(
     call: &Call,
-    draft: Draft,
+    new: NewRequest,
     extras: impl FnOnce(&Store, &Owner) -> Result<Extras, Failure>,
 ) -> Result<Reply, Failure> {
     let store = Store::open()?;
     xact::require_writable(c"an HTTP request");
     let owner = Owner::current()?;
-    let Some(text) = &draft.url else {
+    let Some(text) = &new.url else {
         return Err(Failure::new(
             sqlstate::NOT_NULL_VIOLATION,
             "null value in column \"url\" of relation \"http_request_queue\" violates not-null constraint",
         ));
     };
-    let params = message::pairs("params", draft.params.as_ref())?;
+    let params = message::pairs("params", new.params.as_ref())?;
     let params: Vec<_> = params.iter().map(|(name, value)| url::encode_pair(name, value)).collect();
     let (url, target) = url::with_params(text, &params).map_err(invalid)?;
     if let Destination::Endpoint { server, path } = &target {
         Directory::default().open(&store, server, owner.oid)?.0.url(path).map_err(invalid)?;
     }
-    let headers = headers(&draft)?;
-    message::check_body_size(draft.body.as_ref().map_or(0, Vec::len))?;
-    let timeout = Some(draft.timeout.unwrap_or(DEFAULT_TIMEOUT))
+    let headers = headers(&new)?;
+    message::check_body_size(new.body.as_ref().map_or(0, Vec::len))?;
+    let timeout = Some(new.timeout.unwrap_or(DEFAULT_TIMEOUT))
         .filter(|timeout| *timeout > 0)
         .ok_or(Invalid::Timeout)
         .map_err(invalid)?;
@@ -195,10 +199,10 @@ fn submit(
     let due = process::now().max(extras.not_before);
     queue.insert(&[
         ("id", &id),
-        ("method", &draft.method),
+        ("method", &new.method),
         ("url", &url),
         ("headers", &headers),
-        ("body", &draft.body),
+        ("body", &new.body),
         ("timeout_milliseconds", &timeout),
         ("due", &Timestamp(due)),
         ("attempts_made", &0),

@@ -7,10 +7,10 @@ mod examples;
 mod failures;
 mod fan_out;
 mod queues;
-mod rehearsals;
 mod repairs;
 mod sagas;
 mod schedules;
+mod simulations;
 mod submissions;
 
 use outlast_testkit::http::Server;

@@ -87,3 +87,17 @@ fn variables_that_are_too_large_fail_their_own_child_and_tick_and_hold_nothing()
     db.wait_until("SELECT count(*) > 1 FROM effects");
     assert_eq!(db.finish(&db.start("df.call('greedy')")), "failed");
 }
+
+#[test]
+fn a_definition_that_cannot_be_read_holds_only_its_own_schedule() {
+    let cluster = cluster().start();
+    let db = furnish(cluster.connect());
+    db.execute(format!(
+        "SELECT df.define('damaged', 'SELECT'), df.define('sound', {});
+         UPDATE outlast.definition SET graph = '{{\"node_type\":\"LATER\"}}' WHERE name = 'damaged';
+         SELECT df.schedule(name, '1 second', name) FROM unnest('{{damaged, sound}}'::text[]) AS name",
+        effect("tick")
+    ));
+    await_health(&db, "engine_errors", "could not run a schedule");
+    db.wait_until("SELECT count(*) >= 3 FROM effects");
+}

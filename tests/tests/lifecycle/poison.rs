@@ -132,3 +132,26 @@ fn a_request_whose_response_crashes_the_dispatcher_is_failed_and_its_neighbours_
     assert_eq!((crashes(&cluster), quick.request_count()), (6, 6));
     [2, 3].into_iter().for_each(|id| await_response(&cluster.connect(), id));
 }
+
+#[test]
+fn a_crash_while_a_request_is_read_or_a_tick_is_started_is_charged_to_that() {
+    let server = Server::ok();
+    for (point, work, error) in [
+        ("http.load", format!("net.http_get('{}')", server.url("/")), "error_msg FROM net._http_response"),
+        (
+            "schedule.start",
+            "df.define('w', 'SELECT'), df.schedule('s', '1 second', 'w')".to_owned(),
+            "last_error FROM df.schedules",
+        ),
+    ] {
+        let cluster = cluster().start();
+        let _poison = Armed::repeated(&cluster, point, Fault::Kill, 50);
+        let _ = cluster.connect().try_execute(format!("SELECT {work}"));
+        await_through_crashes(
+            &cluster,
+            &format!("SELECT error LIKE '% at 5 crashes, %' FROM (SELECT {error}) AS e (error)"),
+            "t",
+        );
+        assert_eq!((crashes(&cluster), server.request_count()), (6, 0));
+    }
+}

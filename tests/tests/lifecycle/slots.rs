@@ -98,6 +98,8 @@ fn one_roles_blocked_steps_leave_an_executor_for_the_others_and_health_names_the
         &format!("instance {first} (process % of role alice%Lock relation behind process {pid})"),
     );
     assert_eq!(db.int(&blocked), 4);
+    let seen = bob.value("SELECT detail FROM outlast.health() WHERE name = 'long_steps'");
+    assert!(!seen.contains("alice") && !seen.contains("Lock"), "{seen}");
     locker.execute("COMMIT");
     db.wait_for("SELECT count(*) FROM effects", 10);
 }
