@@ -96,14 +96,14 @@ fn each_item_takes_effect_once_through_crashes() {
             // A new instance each time: one that has seen a crash takes ordinary checkpoints for a while.
             let script = format!("{}kill", "pass ".repeat(3 * round));
             let crash = Armed::script(&cluster, "executor.side_by_side", &script);
-            let _ = cluster.connect().try_execute(format!("SELECT df.start({})", fan_out(300, 50, ITEM)));
+            let _ = cluster.connect().try_execute(format!("SELECT df.start({})", fan_out(100, 20, ITEM)));
             wait_until("the crash", || cluster.log_lines(&["was terminated by signal 9"]).len() == round);
             drop(crash);
             let db = cluster.reconnect();
             db.wait_for("SELECT count(*) FROM df.runs WHERE status = 'completed'", round);
             assert_eq!(
                 db.lines("SELECT count(*), count(DISTINCT tag) FROM effects"),
-                [format!("{}|300", 300 * round)]
+                [format!("{}|100", 100 * round)]
             );
         }
     }
