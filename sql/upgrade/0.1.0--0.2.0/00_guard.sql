@@ -14,3 +14,11 @@ COMMENT ON FUNCTION outlast._library_version IS 'The version of the library that
 
 -- The library of 0.1.0 checks no version. Without this column it can open nothing, and so holds all work.
 ALTER TABLE outlast.installation RENAME token TO stamp_base;
+-- From PostgreSQL 18 on, NOT NULL is a constraint that is named after its column.
+DO $$
+BEGIN
+    ALTER TABLE outlast.installation RENAME CONSTRAINT installation_token_not_null TO installation_stamp_base_not_null;
+EXCEPTION WHEN undefined_object THEN
+    NULL;
+END
+$$;
