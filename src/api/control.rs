@@ -78,6 +78,7 @@ pub fn tell(id: &str, event: &Event) -> Result<bool, Failure> {
     xact::require_writable(c"a change to an instance");
     let is_running = cursor::find(&store, number, false).is_some();
     if is_running {
+        instance::refuse_if_replicated(&store, number)?;
         inbox::post(&store, number, event);
     }
     Ok(is_running)

@@ -42,7 +42,7 @@ fn outlast_progress_health(call: &Call) -> Result<Reply, Failure> {
             .map(|it| format!("{} ({} times in {} s)", it.text(), it.count, (now - it.first_at) / SECOND))
             .collect()
     });
-    let long_steps = long_steps(&store, now);
+    let (long_steps, is_anybody_waiting) = long_steps(&store, now);
     call.rows(|rows| {
         let check = |name: &str, problems: &[String], [fine, opening, hint]: [&str; 3]| match problems.len() {
             0 => rows.add(&[&name, &"ok", &fine, &None::<String>]),
@@ -62,10 +62,14 @@ fn outlast_progress_health(call: &Call) -> Result<Reply, Failure> {
         check("engine_errors", &troubles, texts);
         match long_steps.as_slice() {
             [] => rows.add(&[&"long_steps", &"ok", &"No long step keeps others waiting.", &None::<String>]),
+            steps if !is_anybody_waiting => {
+                let detail = format!("These run long, but keep no others waiting: {}.", steps.join("; "));
+                rows.add(&[&"long_steps", &"ok", &detail, &None::<String>]);
+            }
             steps => {
                 let detail = format!("Steps wait while these hold the executors: {}.", steps.join("; "));
                 let hint =
-                    "End what they wait for, raise outlast.max_executors, or set outlast.max_role_executors.";
+                    "End what they wait for. The limits are outlast.max_executors and any outlast.max_role_executors of the role.";
                 rows.add(&[&"long_steps", &"warning", &detail, &hint]);
             }
         }
@@ -97,7 +101,11 @@ fn overdue(store: &Store, cutoff: Time) -> Vec<Head> {
     let heads = |kind| match kind {
         DueKind::Step => steps(store),
         DueKind::Timer => cursor::timers(store, FIRST, 1),
-        DueKind::Inbox => inbox::arrivals(store, FIRST, 1),
+        DueKind::Inbox => {
+            // A message may await its instance's adoption.
+            let arrivals = inbox::arrivals(store, FIRST, 1000).into_iter();
+            arrivals.filter(|arrival| !instance::is_held(store, arrival.id)).take(1).collect()
+        }
         DueKind::Admission => queues::notices(store).read(FIRST, 1),
         DueKind::Tick => schedules::first_due(store, Time::MIN).map(QueuePosition::at).into_iter().collect(),
         DueKind::Request => delivery::overdue_requests(store, cutoff),
@@ -145,21 +153,24 @@ fn steps(store: &Store) -> Vec<QueuePosition> {
     cursor::step_queues(store).into_iter().filter_map(unserved).collect()
 }
 
-/// The steps that have held an executor for a while, if this database has a step that waits for one.
-fn long_steps(store: &Store, now: Time) -> Vec<String> {
+/// The steps that have held an executor for a while: everybody's if this database has a step that waits for one, which
+/// the flag says, and otherwise its own.
+fn long_steps(store: &Store, now: Time) -> (Vec<String>, bool) {
     const WAIT: &str = "
         SELECT format('process %s of role %s in database %s, for %s s', pid, usename, datname, $2)
                || coalesce(', waiting on ' || wait_event_type || ' ' || wait_event, ', running')
                || coalesce(' behind process ' || nullif(array_to_string(pg_blocking_pids(pid), ', '), ''), '')
         FROM pg_stat_activity WHERE pid = $1";
     let database = catalog::current_database();
-    let holders: Vec<Slot> = shmem::roster(|roster| {
+    let (holders, is_anybody_waiting): (Vec<Slot>, _) = shmem::roster(|roster| {
         let waits = |queue: &StepQueue| {
             queue.key.home == database && queue.has_work() && !roster.has_executor_for(queue.key, now)
         };
         let is_long = |slot: &&Slot| slot.claims[0].is_some() && now - slot.step_began_at > LONG_STEP;
         let is_anybody_waiting = roster.step_queues.iter().any(waits);
-        roster.active().filter(is_long).filter(|_| is_anybody_waiting).copied().collect()
+        let holders =
+            roster.active().filter(is_long).filter(|slot| is_anybody_waiting || slot.job.home() == database);
+        (holders.copied().collect(), is_anybody_waiting)
     });
     let describe = |slot: Slot| {
         let (step, pid) = (slot.claims[0]?.step, slot.process?.pid as i32);
@@ -172,7 +183,7 @@ fn long_steps(store: &Store, now: Time) -> Vec<String> {
         let activity = store.value::<String>(WAIT, &[&pid, &seconds])?;
         Some(format!("instance {} ({activity})", instance::id(step.instance)))
     };
-    holders.into_iter().filter_map(describe).collect()
+    (holders.into_iter().filter_map(describe).collect(), is_anybody_waiting)
 }
 
 fn describe((kind, head): Head, now: Time) -> String {

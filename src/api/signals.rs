@@ -40,6 +40,7 @@ fn df_signal(call: &Call) -> Result<Reply, Failure> {
     let store = Store::open()?;
     let instance = recipient(&store, &id, &name)?;
     xact::require_writable(c"df.signal()");
+    instance::refuse_if_replicated(&store, instance)?;
     match cursor::find(&store, instance, false) {
         None => {}
         // An instance that only this transaction can see can't get its signal any earlier than the commit.
@@ -70,6 +71,7 @@ fn df_send(call: &Call) -> Result<Reply, Failure> {
         let is_repeat = key.is_some_and(|key| keys::has_seen_signal(&store, number, &key));
         return call.reply(if is_repeat { "duplicate" } else { "finished" });
     };
+    instance::refuse_if_replicated(&store, number)?;
     if key.is_some_and(|key| !keys::claim_signal(&store, number, &key)) {
         return call.reply("duplicate");
     }

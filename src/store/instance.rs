@@ -151,6 +151,17 @@ pub fn is_held(store: &Store, number: i64) -> bool {
     look(store, number, |row| row.get::<i64>("stamp")).is_some_and(|stamp| stamp != store.stamp())
 }
 
+/// A held instance may be cancelled or signalled ahead of its adoption, but not while its publisher is running it.
+pub fn refuse_if_replicated(store: &Store, number: i64) -> Result<(), Failure> {
+    const SUBSCRIPTION: &str = "SELECT name::text FROM outlast._subscribed WHERE is_enabled LIMIT 1";
+    let may_be = store.is_current() && is_held(store, number);
+    let Some(subscription) = may_be.then(|| store.value::<String>(SUBSCRIPTION, &[])).flatten() else {
+        return Ok(());
+    };
+    let message = format!("instance {} is received through subscription \"{subscription}\"", id(number));
+    Err(Failure::new(sqlstate::OBJECT_IN_USE, message).with_hint("Make this call on the publisher."))
+}
+
 /// For workers, which have just seen the instance's cursor.
 pub fn load_cached(store: &Store, number: i64) -> Result<Rc<Instance>, Failure> {
     let key = (store.epoch().0, number);

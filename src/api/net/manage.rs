@@ -87,7 +87,7 @@ fn obstacle() -> Option<String> {
     } else if !launcher.is_some_and(process::is_alive) {
         Some("The launcher is not running.".to_owned())
     } else {
-        block.map(|reason| format!("This database's dispatcher is held back: {reason:?}."))
+        block.map(|_| "This database's dispatcher is held back. outlast.health() says why.".to_owned())
     }
 }
 

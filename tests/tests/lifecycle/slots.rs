@@ -87,6 +87,11 @@ fn one_roles_blocked_steps_leave_an_executor_for_the_others_and_health_names_the
     let pid = locker.int("SELECT pg_backend_pid()");
     locker.execute("BEGIN; LOCK effects");
     let first = alice.start(effect("alice"));
+    await_health(
+        &db,
+        "long_steps",
+        &format!("keep no others waiting: instance {first} (%behind process {pid})"),
+    );
     alice.execute(format!("SELECT df.start({}) FROM generate_series(1, 9)", effect("alice")));
     let blocked = format!("SELECT count(*) FROM {WORKERS} AND wait_event_type = 'Lock'");
     db.wait_for(&blocked, 4);

@@ -114,6 +114,11 @@ fn a_subscriber_holds_the_publishers_work_and_finishes_it_after_a_cut_over() {
     old.execute("SELECT df.resume_queue('narrow')");
     await_catch_up(&workload.cluster);
 
+    for call in ["df.cancel(id)", "df.pause(id)", "df.send(id, 'go')", "df.signal(id, 'go')"] {
+        let refusal = new.error(format!("SELECT {call} FROM df.runs WHERE status = 'running'"));
+        assert_eq!(refusal.code, "55006", "{call}");
+    }
+
     // The subscriber's workers look for all work afresh, and run only its own.
     let before = workload.server.request_count();
     new.execute("SELECT outlast._survey()");
