@@ -141,6 +141,7 @@ pub fn client_config() -> ClientConfig {
 }
 
 pub fn new_client() -> Result<Client, Failure> {
+    outlast_http::keep_freed_memory();
     let limit = outlast_http::raise_descriptor_limit();
     let for_postgresql = number(c"max_files_per_process").unwrap_or(1000).min(limit / 2);
     // Relative to the data directory, where PostgreSQL keeps its own temporary files.

@@ -12,6 +12,9 @@ use crate::Micros;
 const MAX_HOSTS: usize = 4096;
 /// A host may hold this many slots for each that stays free, so there is room for a newcomer.
 const SLOTS_PER_FREE_SLOT: usize = 4;
+/// The most requests that a host starts at once. libcurl walks its connections for each request, so they should be few.
+/// A quick host has answered these by the next turn, and never needs more. A slow one gains as many with each turn.
+const BURST: usize = 128;
 /// How much unused time a rate-limited host may make up for, since timers fire late.
 const CATCH_UP: Micros = 5_000;
 /// `net`'s requests are in one table, and workflows' in another.
@@ -75,7 +78,7 @@ impl HostQueue {
             return 0;
         }
         let paced = self.limits.spacing.map(|spacing| 1 + (now - self.paced_from(now)) / spacing);
-        self.room(free).min(paced.map_or(usize::MAX, |count| count as usize))
+        self.room(free).min(BURST).min(paced.map_or(usize::MAX, |count| count as usize))
     }
 
     fn paced_from(&self, now: Micros) -> Micros {

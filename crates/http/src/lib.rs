@@ -26,6 +26,6 @@ pub use request::{
     Credentials, Headers, MAX_HEADER_BYTES, Redirects, Request, check_headers, check_method, find_header,
 };
 pub use response::Response;
-pub use sys::raise_descriptor_limit;
+pub use sys::{keep_freed_memory, raise_descriptor_limit};
 
 pub const SECOND: Micros = 1_000_000;

@@ -194,6 +194,17 @@ pub fn without_signals<T>(work: impl FnOnce() -> T) -> T {
     work()
 }
 
+/// Has this process keep a few megabytes of what it frees. libcurl allocates each transfer's buffers and frees them at
+/// its end, and glibc would return a batch's to the kernel, only to fault them in again for the next batch.
+pub fn keep_freed_memory() {
+    // SAFETY: no preconditions. Setting one threshold stops glibc adjusting the other, so both are set.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 8 << 20);
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 4 << 20);
+    }
+}
+
 fn descriptor_limit() -> libc::rlimit {
     let mut limit = libc::rlimit { rlim_cur: 1024, rlim_max: 1024 };
     // SAFETY: the pointer is valid, and a failure leaves the value as it was.

@@ -38,6 +38,19 @@ fn dead_hosts_leave_slots_for_a_newcomer() {
 }
 
 #[test]
+fn a_quick_host_takes_few_of_many_slots_and_a_slow_one_grows_into_them() {
+    let mut hosts = HostQueues::default();
+    backlog(&mut hosts, "h");
+    for _ in 0..3 {
+        let count = hosts.allowance("h", 6250, 1, NOW);
+        assert_eq!(count, 128);
+        assert!((0..count).all(|_| hosts.start("h", 0, NOW)));
+        (0..count).for_each(|_| hosts.finish("h", 0));
+    }
+    assert_eq!(fill(&mut hosts, 6250, NOW).len(), 5000);
+}
+
+#[test]
 fn one_slot_goes_round_the_hosts() {
     let mut hosts = HostQueues::default();
     for name in ["a", "b", "c"] {
