@@ -14,11 +14,18 @@ pub struct Chores {
     /// How far instances, and the keys of submissions, have been purged.
     instances_purged: QueuePosition,
     keys_purged: QueuePosition,
+    /// When to look for expired responses, while instances are purged batch after batch.
+    expiry_due: Time,
 }
 
 impl Chores {
     pub fn new() -> Self {
-        Self { admitter: None, instances_purged: QueuePosition::FIRST, keys_purged: QueuePosition::FIRST }
+        Self {
+            admitter: None,
+            instances_purged: QueuePosition::FIRST,
+            keys_purged: QueuePosition::FIRST,
+            expiry_due: EARLIEST,
+        }
     }
 
     pub fn survey(&mut self, worker: &Worker, due: &mut DueWork) -> Result<(), Failure> {
@@ -94,8 +101,13 @@ impl Chores {
             Ok(next.min(keys::purge(store, &mut keys_from, now)))
         })?;
         (self.instances_purged, self.keys_purged) = (instances_from, keys_from);
-        // A transaction of its own, so that trouble with responses doesn't keep instances from being purged.
-        let next = instances.min(worker.transact(Durability::Deferred, |store| Ok(delivery::expire(store)))?);
+        let mut next = instances;
+        // A look that finds nothing may pass many dead rows, so it isn't repeated for each batch of a long purge.
+        if instances > now || self.expiry_due <= now {
+            // A transaction of its own, so that trouble with responses doesn't keep instances from being purged.
+            let expiry = worker.transact(Durability::Deferred, |store| Ok(delivery::expire(store)))?;
+            (next, self.expiry_due) = (next.min(expiry), expiry.min(now + SECOND));
+        }
         due.retention.take();
         // Rows that expire within a second of each other go together.
         due.add(Work::Retention(if next <= now { next } else { next.max(now + SECOND) }));

@@ -4,6 +4,7 @@
 //! sizes, and one that doesn't reads a few.
 
 mod messages;
+mod purge;
 mod queues;
 mod requests;
 
