@@ -15,7 +15,7 @@ use outlast_roster::{EARLIEST, NEVER, QueuePosition, Time};
 use super::endpoints::{self, Directory};
 use super::flight::{AttemptId, Flight};
 use super::message::{Message, Outgoing};
-use super::order::{self, Lines, Turn};
+use super::order::{Lines, Turn};
 use super::queue::{self, Access, RequestQueue};
 use super::{News, PAUSE, settings};
 use crate::crash_counts::{self, Charge, Subject};
@@ -121,7 +121,7 @@ impl Backlog {
             self.lines_checked = false;
         }
         if !self.lines_checked && access.is_full() && now >= self.lines_checked_at + PAUSE {
-            (self.lines_checked, self.lines_checked_at) = (order::advance_all(store), now);
+            (self.lines_checked, self.lines_checked_at) = (self.lines.advance_all(store), now);
         }
         for queue in access.queues() {
             if self.hosts.is_full() {

@@ -17,6 +17,7 @@ use crate::wakeups;
 
 /// Beyond this many, all are forgotten.
 const MAX_FLOORS: usize = 8192;
+const FEW_LINES: usize = 128;
 
 pub enum Turn {
     Now,
@@ -84,10 +85,24 @@ impl Lines {
         let firsts = keys.into_iter().filter_map(|key| self.first(store, key));
         release(store, firsts.filter(|(_, is_due)| !is_due).map(|(id, _)| id).collect())
     }
+
+    /// The same for every line, after requests were deleted behind our back.
+    pub fn advance_all(&mut self, store: &Store) -> bool {
+        let (table, ..) = RequestQueue::Net.relations(store);
+        let from =
+            |key: &str| table.first_key::<String>(Scan::on(c"http_request_queue_order", &[]).at_least(&key));
+        // Text has no zero byte, so no key lies between a key and this.
+        let keys = std::iter::successors(from(""), |key| from(&format!("{key}\x01")));
+        let keys: Vec<String> = keys.take(FEW_LINES + 1).collect();
+        match keys.len() <= FEW_LINES {
+            true => self.advance(store, keys.iter().map(String::as_str).collect()),
+            false => advance_many(store),
+        }
+    }
 }
 
-/// Lets the first of every line go, after requests were deleted behind our back.
-pub fn advance_all(store: &Store) -> bool {
+/// Passes every dead row, which among many lines costs less than a look at each line that has ever been.
+fn advance_many(store: &Store) -> bool {
     const BATCH: usize = 10_000;
     let sql = "WITH RECURSIVE first AS (
                    (SELECT order_key, id, due FROM net.http_request_queue WHERE order_key IS NOT NULL AND stamp = $2

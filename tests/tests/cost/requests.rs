@@ -26,6 +26,31 @@ fn ordered_requests_take_linear_work_under_an_old_snapshot() {
 }
 
 #[test]
+fn cancelling_the_first_of_a_line_does_not_pass_all_that_were_cancelled_before() {
+    let (cluster, server) = (builder().start(), Server::start(|_| Reply::never()));
+    let (db, _old) = (cluster.connect(), old_snapshot(&cluster));
+    send(&db, &server.url("/"), 1000, ", order_key => 'k'");
+    server.wait_for(1);
+    db.execute("SELECT count(net.http_cancel(g)) FROM generate_series(1, 960) g");
+    for (sent, id) in (2..).zip(961..=1000) {
+        assert_eq!(server.wait_for(sent)[sent - 1].query(), id.to_string());
+        db.execute(format!("SELECT net.http_cancel({id})"));
+    }
+    assert_linear(&cluster, &["http_request_queue"], 1000);
+}
+
+#[test]
+fn cancelling_the_first_of_each_of_many_lines_lets_the_second_go() {
+    let (cluster, server) = (builder().start(), Server::ok());
+    let db = cluster.connect();
+    send(&db, &server.url("/"), 200, ", order_key => g::text, not_before => now() + '1 day'");
+    send(&db, &server.url("/"), 200, ", order_key => g::text");
+    db.wait_for("SELECT count(*) FROM net.http_request_queue WHERE due IS NULL", 200);
+    db.execute("SELECT count(net.http_cancel(g)) FROM generate_series(1, 200) g");
+    db.wait_for("SELECT count(status_code) FROM net._http_response", 200);
+}
+
+#[test]
 fn a_request_that_commits_after_its_line_has_moved_on_still_holds_those_behind_it() {
     let (cluster, server, gate) = (builder().start(), Server::ok(), Gate::new());
     let held = Server::start({
