@@ -1,7 +1,7 @@
 //! Work in bulk costs the same for each item however many there are, and holds up nobody else's.
 //!
-//! Nothing here is timed. A scan that passes what went before it reads hundreds of index entries for each item at these
-//! sizes, and one that doesn't reads a few.
+//! Nothing here is timed. A scan that passes what went before it reads 90 to 1,500 index entries for each item at these
+//! sizes. The dearest work that does not, an ordered request with its three row versions, takes about 43.
 
 mod messages;
 mod purge;
@@ -11,7 +11,7 @@ mod requests;
 use outlast_testkit::{Builder, Cluster, Session};
 
 /// The most index scans and entries that one table may take for each item.
-const READS_PER_ITEM: i64 = 30;
+const READS_PER_ITEM: i64 = 60;
 const WORKERS: &str = "SELECT count(*) FROM pg_stat_activity WHERE backend_type IN ('pg_outlast dispatcher', 'pg_outlast executor')";
 
 fn builder() -> Builder {
