@@ -52,7 +52,7 @@ fn sample(workload: &Workload) -> BTreeMap<String, Usage> {
 pub fn measure(workload: &Workload, rounds: u32) -> Vec<Growth> {
     // With slots to spare, nobody has to make way.
     workload.cluster.reload_with("outlast.max_executors", 48);
-    workload.cluster.configure("max_worker_processes", 32);
+    workload.cluster.configure("max_worker_processes", 64);
     workload.cluster.restart();
     let [before, after] = [(); 2].map(|()| {
         for _ in 0..rounds {
