@@ -54,9 +54,7 @@ impl Fences {
 
 /// The session that finishes a prepared transaction can't know what that cancelled, only whether any has.
 pub fn before_commit_prepared(epoch: Oid) {
-    if lock::number(epoch, PREPARED, Mode::Share, LockWait::No) {
-        lock::release(epoch, PREPARED, Mode::Share);
-    } else {
+    if is_held_by_another(epoch, PREPARED) {
         lock::number(epoch, CHECKPOINTS, Mode::Share, LockWait::Yes);
     }
 }
@@ -81,9 +79,14 @@ pub fn while_posting<T>(epoch: Oid, post: impl FnOnce() -> T) -> T {
 
 /// Whether another process is inside `while_posting`.
 pub fn is_anybody_posting(epoch: Oid) -> bool {
-    let is_free = lock::number(epoch, POSTING, Mode::Share, LockWait::No);
+    is_held_by_another(epoch, POSTING)
+}
+
+/// For a lock that its holders share in mode `RowExclusive`. It never waits, and keeps nothing.
+fn is_held_by_another(epoch: Oid, id: i64) -> bool {
+    let is_free = lock::number(epoch, id, Mode::Share, LockWait::No);
     if is_free {
-        lock::release(epoch, POSTING, Mode::Share);
+        lock::release(epoch, id, Mode::Share);
     }
     !is_free
 }
